@@ -7,7 +7,8 @@ cloud: {kind: gce, zones: [us-west1-b]}  # add `project: ID`, or gcloud's own is
 frontend: {type: e2-standard-2, disk: 100GB}  # holds the shared /home
 compute:
   # Google has retired the K80: where the zone has none, `up` takes the T4 and says so.
+  # While a K80 is listed, the default system is Ubuntu 22.04, for the sake of its driver.
   gpu: {count: 2, type: n1-standard-8, gpus: ["k80:1", "t4:1"]}  # needs a quota of 2 GPUs
 autostop: {idle: 30m, after: 12h}  # powers off by itself; `provision resume` starts it again
-# home: {keep: true}  # /home then survives destroy
+# home: {keep: true}  # /home then survives destroy, and its disk goes on billing
 # site: ibex  # or osc, swing: the partitions, paths and modules that your job scripts expect
