@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from provision.redaction import redact
+
 
 class ProvisionError(Exception):
     """Something failed. `message` says what, and `cure` says what to do about it."""
@@ -11,9 +13,9 @@ class ProvisionError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, cure: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.cure = cure
+        self.message = redact(message)
+        self.cure = redact(cure)
+        super().__init__(self.message)
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.cure}" if self.cure else self.message
@@ -38,10 +40,15 @@ class Problem:
     file: str | None = None
     line: int | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redact(self.message))
+        object.__setattr__(self, "cure", redact(self.cure))
+
     @property
     def key(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
-        return "".join(steps).removeprefix(".")
+        # Without a space after its colon, a key swallows its value.
+        return redact("".join(steps).removeprefix("."))
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)

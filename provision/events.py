@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from provision.redaction import redact
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -28,12 +30,20 @@ class NodeProgress:
     state: Literal["working", "done", "failed"] = "working"
     detail: str = ""  # Changes often, so only live views show it.
 
+    def __post_init__(self) -> None:
+        # A task of the user's own playbook may have a mirror in its name.
+        object.__setattr__(self, "text", redact(self.text))
+        object.__setattr__(self, "detail", redact(self.detail))
+
 
 @dataclass(frozen=True)
 class Notice:
     """Something that the user should know."""
 
     text: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", redact(self.text))
 
 
 Event = Phase | Step | NodeProgress | Notice

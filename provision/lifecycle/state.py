@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from provision.clouds import Identity
 from provision.errors import ProvisionError
@@ -23,6 +23,8 @@ _FILE = "cluster.json"
 
 class Record(BaseModel):
     """One cluster's `cluster.json`. This is a stored format."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     version: int = STATE_VERSION
     id: str

@@ -1,8 +1,11 @@
 """The base of every part of the spec."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+from provision.redaction import redact
 
 
 class Section(BaseModel):
@@ -15,3 +18,13 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Behind `repr`, `str` and the pretty printers."""
+        return ((key, _redacted(value)) for key, value in super().__repr_args__())
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_redacted, value))
+    return redact(value) if isinstance(value, str) else value

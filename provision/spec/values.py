@@ -3,12 +3,15 @@
 import ipaddress
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
+
+from provision.redaction import redact, redact_malformed
 
 T = TypeVar("T")
 
@@ -34,7 +37,7 @@ _SYNONYMS = {
 
 class BadValueError(ValueError):
     def __init__(self, message: str, cure: str) -> None:
-        super().__init__(f"{message} {cure}")
+        super().__init__(redact(f"{message} {cure}"))
         self.message = message
         self.cure = cure
 
@@ -148,13 +151,14 @@ def _parse_network(value: Any) -> str:
 def _parse_url(value: Any) -> str:
     text = _text(value, "https://mirror.example.org/path")
     # The value is not echoed: it may hold a password.
-    if not re.fullmatch(r"https?://[-\w.~:/?@!&*+,=%\[\]]+", text, re.ASCII):
-        raise BadValueError(
-            "This is not a plain http:// or https:// URL.",
-            "Write it like https://mirror.example.org/path, with %XX for unusual characters.",
-        )
-    urlsplit(text)
-    return text
+    if re.fullmatch(r"https?://[-\w.~:/?@!&*+,=%\[\]]+", text, re.ASCII):
+        with suppress(ValueError):  # It quotes what stands in brackets.
+            urlsplit(text)
+            return text
+    raise BadValueError(
+        "This is not a plain http:// or https:// URL.",
+        "Write it like https://mirror.example.org/path, with %XX for unusual characters.",
+    )
 
 
 def matching(pattern: str, what: str, example: str, *, lower: bool = False) -> BeforeValidator:
@@ -164,7 +168,8 @@ def matching(pattern: str, what: str, example: str, *, lower: bool = False) -> B
         text = _text(value, example)
         text = text.lower() if lower else text
         if not re.fullmatch(pattern, text, re.ASCII):
-            raise BadValueError(f"{text!r} is not {what}.", f"Write it like {example}.")
+            shown = redact_malformed(text)
+            raise BadValueError(f"{shown!r} is not {what}.", f"Write it like {example}.")
         return text
 
     return BeforeValidator(parse)

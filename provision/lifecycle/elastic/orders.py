@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from provision.clouds import Offer
 from provision.errors import ProvisionError
@@ -16,6 +16,8 @@ ORDERS_VERSION = 1
 
 class Orders(BaseModel):
     """The applied spec, with all that a launch needs. This is a stored format."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     version: int = ORDERS_VERSION
     id: str
