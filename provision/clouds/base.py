@@ -229,7 +229,8 @@ class Delegating(Protocol):
 
     Where a group `needs_launcher`, `prepare` makes the frontend's identity and `launch` gives it to
     a new frontend. Otherwise `prepare` takes its rights away. `destroy` removes it. On the frontend
-    it is good for `machines`, and for `launch` and `delete` of compute nodes.
+    it is good for `machines` and `powered_itself_off`, and for `launch` and `delete` of compute
+    nodes.
     """
 
     def size(self, shape: Shape, zone: str) -> MachineSize:
@@ -237,6 +238,9 @@ class Delegating(Protocol):
 
     def empower(self, cluster: Identity, frontend: Machine) -> bool:
         """Gives the identity to a frontend that lacks it. False if it must be stopped first."""
+
+    def powered_itself_off(self, machine: Machine) -> bool:
+        """Of one that has just gone. False if it was preempted, or the cloud does not say."""
 
 
 class Cloud(Protocol):

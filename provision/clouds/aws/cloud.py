@@ -12,6 +12,7 @@ from provision.clouds.aws.home_disks import AwsHomeDisks
 from provision.clouds.aws.images import image_to_launch
 from provision.clouds.aws.instance_types import types_by_name
 from provision.clouds.aws.instances import (
+    powered_itself_off,
     read_machines,
     stop_instances,
     terminate_instances,
@@ -182,6 +183,10 @@ class AwsCloud:
         with self._calling():
             Launcher(self._account, cluster).attach(frontend)
         return True
+
+    def powered_itself_off(self, machine: Machine) -> bool:
+        with self._calling():
+            return powered_itself_off(self._account, machine.id)
 
     def machines(self, cluster: Identity) -> list[Machine]:
         with self._calling():

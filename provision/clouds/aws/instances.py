@@ -84,6 +84,12 @@ def why_it_died(item: Item) -> str | None:
     return reason.get("Message") or None
 
 
+def powered_itself_off(account: Account, id: str) -> bool:
+    items = describe(account.ec2, "instances", {"instance-id": id})
+    codes = [item.get("StateReason", {}).get("Code") for item in items]
+    return "Client.InstanceInitiatedShutdown" in codes
+
+
 def stop_instances(account: Account, ids: Sequence[str]) -> None:
     for batch in _batches(ids):
         _stop(account, batch)

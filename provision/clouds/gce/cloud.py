@@ -159,6 +159,10 @@ class GceCloud:
         with self._calling() as project:
             return Launcher(project, cluster).attach(frontend)
 
+    def powered_itself_off(self, machine: Machine) -> bool:
+        with self._calling() as project:
+            return instances.powered_itself_off(project, machine)
+
     def machines(self, cluster: Identity) -> list[Machine]:
         # GCE forgets a deleted instance at once, and the caller would wait for it as for a new one.
         earlier = self._remember(cluster, [])

@@ -14,6 +14,7 @@ from provision.clouds.gce.operations import (
     finished,
     in_waves,
     is_done,
+    of_type,
     set_off_removal,
     unfinished,
 )
@@ -38,12 +39,16 @@ def list_machines(project: Project, cluster: Identity) -> list[Machine]:
     if all(machine.state in ("pending", "running") for machine in machines):
         return machines
     # Only its operation tells an instance that is being deleted from one that is being stopped.
-    doomed = {
-        _machine_id(last_part(operation.target_link), operation.target_id)
-        for operation in unfinished(project, cluster)
-        if operation.operation_type == "delete"
-    }
+    doomed = {_target(op) for op in unfinished(project, cluster) if op.operation_type == "delete"}
     return [replace(m, state="terminated") if m.id in doomed else m for m in machines]
+
+
+def powered_itself_off(project: Project, machine: Machine) -> bool:
+    def suffered(event: str) -> bool:
+        return machine.id in map(_target, of_type(project, f"compute.instances.{event}"))
+
+    # A preemption, too, begins by asking the system to shut down.
+    return suffered("guestTerminate") and not suffered("preempted")
 
 
 def stop_machine(project: Project, machine: Machine) -> None:
@@ -87,6 +92,10 @@ def _status(project: Project, machine: Machine) -> str | None:
 
 def _machine_id(name: str, number: int) -> str:
     return f"{name}.{number}"
+
+
+def _target(operation: gce.Operation) -> str:
+    return _machine_id(last_part(operation.target_link), operation.target_id)
 
 
 def address_of(machine: Machine) -> dict[str, str]:

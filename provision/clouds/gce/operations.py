@@ -109,6 +109,11 @@ def unfinished(project: Project, cluster: Identity) -> list[gce.Operation]:
     return [op for op in _running(project) if is_named_for(cluster, last_part(op.target_link))]
 
 
+def of_type(project: Project, operation_type: str) -> list[gce.Operation]:
+    """Also what GCE has recorded by itself, such as a preemption."""
+    return _list(project, f'operationType = "{operation_type}"')
+
+
 def settle(project: Project, cluster: Identity, matters: Callable[[gce.Operation], bool]) -> None:
     """Waits out what an interrupted command began, however it ends."""
     _wait_out(project, filter(matters, unfinished(project, cluster)))
@@ -129,8 +134,12 @@ def _unless_missing() -> Iterator[None]:
 
 
 def _running(project: Project) -> list[gce.Operation]:
+    return _list(project, 'status != "DONE"')
+
+
+def _list(project: Project, condition: str) -> list[gce.Operation]:
     method = project.client(gce.GlobalOperationsClient).aggregated_list
-    return project.everywhere(method, "operations", filter='status != "DONE"')
+    return project.everywhere(method, "operations", filter=condition)
 
 
 def _wait_out(project: Project, operations: Iterable[gce.Operation]) -> None:

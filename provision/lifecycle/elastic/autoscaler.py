@@ -9,14 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from provision.clouds import Cloud, Machine
-from provision.errors import NoCapacityError, ProvisionError, SetupError, TryAgainError
+from provision.clouds.base import Delegating
+from provision.errors import CloudError, NoCapacityError, ProvisionError, SetupError, TryAgainError
 from provision.events import Emit, NodeProgress, Notice
 from provision.lifecycle.elastic import joining, launching
 from provision.lifecycle.elastic.controller import Controller, NodeState
-from provision.lifecycle.elastic.decide import PREEMPTED, VANISHED, Steps, decide
+from provision.lifecycle.elastic.decide import POWERED_OFF, PREEMPTED, VANISHED, Steps, decide
 from provision.lifecycle.elastic.holds import Holds
 from provision.lifecycle.elastic.orders import Orders
-from provision.lifecycle.elastic.roster import Roster
+from provision.lifecycle.elastic.roster import Roster, forget_departed
 from provision.lifecycle.elastic.turns import Turn
 from provision.lifecycle.machines import delete_all
 from provision.lifecycle.plan import alive, members
@@ -58,7 +59,8 @@ class Autoscaler:
         emit: Emit,
     ) -> None:
         self._orders = orders
-        self._cluster = orders.record().identity
+        record = orders.record()
+        self._cluster, self._keys = record.identity, record.keys
         self._open_cloud = open_cloud
         self._cloud = open_cloud()
         self._controller = controller
@@ -73,6 +75,7 @@ class Autoscaler:
         self._deleted: set[str] = set()  # Lists lag.
         self._failed: dict[str, str] = {}  # Nodes that Slurm has yet to be told of, and why.
         self._last_seen: dict[str, float] = {}
+        self._last_machine: dict[str, Machine] = {}  # By node, until its loss is looked into.
         self._preemptions: dict[str, tuple[float, float]] = {}  # By node, between which times.
 
     @property
@@ -106,7 +109,10 @@ class Autoscaler:
             raise TryAgainError("The cloud's list of machines lacks even the frontend.")
         self._deleted &= {machine.id for machine in listed}
         self._listed = [machine for machine in listed if machine.id not in self._deleted]
-        running = [machine.node for machine in self._listed if machine.state == "running"]
+        if not self._batches:
+            forget_departed(self._keys, self._listed)
+        running = {machine.node: machine for machine in self._listed if machine.state == "running"}
+        self._last_machine |= running
         self._last_seen |= dict.fromkeys(running, time.time())
         busy = {name for batch in self._batches for name in batch.names}.union(self._failed)
         self._roster.follow(self._ready(states), busy)
@@ -131,6 +137,7 @@ class Autoscaler:
         ]
 
     def _act(self, steps: Steps) -> None:
+        self._look_into_losses(steps.give_up)
         # Slurm first, so that a job is requeued before it can fail of losing its node.
         for reason, names in _by_reason(steps.give_up | steps.bar).items():
             self._emit(Notice(f"Marking {', '.join(names)} down: {reason}."))
@@ -138,8 +145,8 @@ class Autoscaler:
         self._controller.power_down(steps.give_up)
         self._requeue_casualties([n for n, why in steps.give_up.items() if why == PREEMPTED])
         self._failed.clear()
-        lost = {n.rpartition("-")[0] for n, why in steps.give_up.items() if why == VANISHED}
-        for group in lost:
+        lost = [name for name, why in steps.give_up.items() if why in (VANISHED, POWERED_OFF)]
+        for group in {name.rpartition("-")[0] for name in lost}:
             self._holds.lost(group)
         self._delete(steps.delete)
         self._controller.release(steps.release)
@@ -154,6 +161,27 @@ class Autoscaler:
                 ).start()
         if self._roster.is_behind:
             self._roster.publish()
+
+    def _look_into_losses(self, reasons: dict[str, str]) -> None:
+        """Corrects what only looked like a preemption, and holds the jobs that keep losing nodes."""
+        suspects = []
+        for name, why in reasons.items():
+            # One that we never saw running went with the whole cluster, as by `pause`.
+            if why in (PREEMPTED, VANISHED) and (machine := self._last_machine.pop(name, None)):
+                if why == PREEMPTED and self._powered_itself_off(machine):
+                    reasons[name] = POWERED_OFF
+                if reasons[name] != PREEMPTED:
+                    suspects.append(name)
+        for job in self._controller.running_jobs(suspects) if suspects else ():
+            if self._holds.job_lost_node(job) and self._controller.requeue(job, hold=True):
+                self._emit(Notice(f"Holding job {job}, whose nodes keep going down by themselves."))
+
+    def _powered_itself_off(self, machine: Machine) -> bool:
+        try:
+            return isinstance(self._cloud, Delegating) and self._cloud.powered_itself_off(machine)
+        except CloudError as error:
+            self._emit(Notice(f"Taking {machine.node} for preempted: {error.message}"))
+            return False
 
     def _requeue_casualties(self, preempted: Sequence[str]) -> None:
         """A job whose other nodes notice the loss before we do ends as if it had a bug."""

@@ -105,10 +105,15 @@ class Controller:
         listed = _run("squeue", "--all", "--noheader", "-tFAILED", f"-w{node}", "--format=%A %e")
         return {job: float(end) for job, end in re.findall(r"(?m)^(\d+) (\d+)$", listed)}
 
-    def requeue(self, job: str) -> bool:
+    def running_jobs(self, nodes: Collection[str]) -> list[str]:
+        """A task of an array is named like `7_2`, since its own id may stand for all of them."""
+        on_nodes = f"-w{','.join(nodes)}"
+        return _run("squeue", "--all", "--noheader", "-tRUNNING", on_nodes, "--format=%i").split()
+
+    def requeue(self, job: str, *, hold: bool = False) -> bool:
         """Slurm refuses a job that is interactive, or that says `--no-requeue`."""
         try:
-            _run("scontrol", "requeue", job)
+            _run("scontrol", "requeuehold" if hold else "requeue", job)
         except CommandError:
             return False
         return True

@@ -16,6 +16,7 @@ from provision.spec import ClusterSpec, node_name
 
 PREEMPTED = "it was preempted"
 VANISHED = "its machine is gone"
+POWERED_OFF = "it powered itself off"
 _DEADLINE = "autostop.after has run out"
 # Nodes that reach `autostop.after` a little before the frontend does must not be replaced.
 _LAST_LAUNCH_SECONDS = 120

@@ -1,4 +1,4 @@
-"""Keeps a group whose nodes could not be had from being tried again at once."""
+"""Keeps what has failed, a group's launch or a job that loses its nodes, from being repeated."""
 
 import time
 from contextlib import suppress
@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from provision.errors import NoCapacityError, NoQuotaError, ProvisionError, SetupError
 from provision.files import state_home, write_private
+from provision.redaction import redact
 
 _FIRST_SECONDS = 60
 # A refused launch is free, whereas a node that fails has been paid for.
@@ -18,12 +19,13 @@ _LOSSES_KEPT_SECONDS = 86400
 
 
 class Holds(BaseModel):
-    """By group. It is stored, so that a crash does not start the waits over."""
+    """By group. It is stored, so that a crash does not start the waits and counts over."""
 
     version: int = 1
     failures: dict[str, int] = {}  # In a row.
-    losses: dict[str, list[float]] = {}  # When on-demand nodes went down by themselves.
+    losses: dict[str, list[float]] = {}  # When nodes went down by themselves.
     held: dict[str, tuple[float, str]] = {}  # Until when, and why.
+    job_losses: dict[str, int] = {}  # By job instead, however long ago.
 
     @classmethod
     def load(cls) -> "Holds":
@@ -53,7 +55,7 @@ class Holds(BaseModel):
         self.save()
 
     def lost(self, group: str) -> None:
-        """Slurm would requeue a job that powers its node off for ever."""
+        """For what no one job is held for, such as an array whose every task powers off."""
         now = time.time()
         recent = [when for when in self.losses.get(group, ()) if when > now - _LOSSES_KEPT_SECONDS]
         self.losses[group] = [*recent, now]
@@ -61,6 +63,12 @@ class Holds(BaseModel):
             why = f"Its nodes went down {times} times in a day, perhaps by a job's doing"
             self._hold(group, times, _LONGEST_AFTER_FAILURE, why)
         self.save()
+
+    def job_lost_node(self, job: str) -> bool:
+        """Whether to hold it now. Slurm would requeue a job that powers its node off for ever."""
+        self.job_losses[job] = self.job_losses.get(job, 0) + 1
+        self.save()
+        return self.job_losses[job] > _LOSSES_FORGIVEN
 
     def _hold(self, group: str, times: int, longest: int, why: str) -> str:
         until = time.time() + min(_FIRST_SECONDS << min(times - 1, 20), longest)
@@ -82,4 +90,4 @@ def _summary(error: Exception) -> str:
     if isinstance(error, SetupError):
         first = error.failures[0]
         return f"Setup failed on {first.node} in '{first.task}'; see {error.log}"
-    return error.message if isinstance(error, ProvisionError) else repr(error)
+    return error.message if isinstance(error, ProvisionError) else redact(repr(error))

@@ -5,6 +5,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from provision.clouds import Machine
 from provision.configure import cluster_config
 from provision.errors import ProvisionError
 from provision.events import Emit, Notice
+from provision.files import write_private
 from provision.lifecycle import access
 from provision.lifecycle.plan import alive
 from provision.lifecycle.setup import node_of
 from provision.lifecycle.state import Record
 from provision.parallel import for_each
-from provision.remote import Connections
+from provision.remote import Connections, Keys
 from provision.spec import FRONTEND
 
 HOSTS, KNOWN_HOSTS, EXPORTS = "/etc/hosts", "/etc/ssh/ssh_known_hosts", "/etc/exports"
@@ -54,6 +56,15 @@ def updated_blocks(
 def connect(record: Record, machines: Sequence[Machine]) -> Connections:
     """From the frontend. The idleness watcher does not count a login over the loopback as use."""
     return access.connections_to(record, [replace(m, public_address="127.0.0.1") for m in machines])
+
+
+def forget_departed(keys: Keys, machines: Sequence[Machine]) -> None:
+    """Drops the pinned host keys of all others. No thread may be logging in meanwhile."""
+    ids = {machine.id for machine in machines}
+    with suppress(OSError):  # There may be no file yet, or no room on the disk.
+        lines = keys.known_hosts.read_text().splitlines(keepends=True)
+        if (kept := [line for line in lines if line.partition(" ")[0] in ids]) != lines:
+            write_private(keys.known_hosts, "".join(kept))
 
 
 class Roster:

@@ -57,6 +57,7 @@ class Instance:
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
     power: str | None = None  # Of its node, once it has one.
     was_preempted: bool = False
+    ended_itself: bool = False
 
     @property
     def state(self):
@@ -116,6 +117,12 @@ class Fleet:
                     "Code": code,
                     "Message": f"{code}: Spot instance termination",
                 }
+            elif instance.ended_itself:
+                code = "Client.InstanceInitiatedShutdown"
+                item["StateReason"] = {
+                    "Code": code,
+                    "Message": f"{code}: Instance initiated shutdown",
+                }
         return reply
 
     def terminate_instances(self, params):
@@ -171,6 +178,7 @@ class Fleet:
         instance = self.instances[instance_id]
         if POWER[instance.state] == "on":
             stops = instance.shutdown_behavior == "stop"
+            instance.ended_itself = not stops
             self._move([instance], "stopping" if stops else "shutting-down")
 
     def preempt(self, instance_id):

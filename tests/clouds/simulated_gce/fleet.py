@@ -106,10 +106,18 @@ class Fleet:
 
     def preempt(self, instance):
         assert instance.is_spot, "GCE takes back only Spot VMs."
+        self.record_event(instance, "preempted")
         if instance.record["scheduling"].get("instanceTerminationAction") == "DELETE":
             self._forget(instance)
         else:
             self._power_off(instance)
+
+    def record_event(self, instance, event):
+        """What no call asked for is listed among the operations too."""
+        zone, record = path_of(instance.record).partition("/instances/")[0], instance.record
+        fields = {"operationType": f"compute.instances.{event}", "status": "DONE"}
+        fields |= {"targetLink": record["selfLink"], "targetId": record["id"]}
+        self.store.add(f"{zone}/operations/systemevent-{new_id()}", fields)
 
     def instance(self, path):
         self.store.get(path)

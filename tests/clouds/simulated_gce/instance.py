@@ -72,6 +72,7 @@ class Instance:
 
     def powered_itself_off(self):
         self.wanted = "off"
+        self._fleet.record_event(self, "guestTerminate")
         self._fleet._power_off(self)
 
     def firewall(self):

@@ -86,6 +86,12 @@ class Frontend:
         self.user.account.simulator.preempt(self.machines()[node].id)
         self.user.wait()
 
+    def power_off(self, node):
+        """From inside."""
+        id, guests = self.machines()[node].id, self.user.account.simulator.guests()
+        next(guest for guest in guests if id.endswith(guest.id)).powered_itself_off()
+        self.user.wait()
+
     def _open_as_frontend(self, settings):
         with patch.dict(os.environ, self._login):
             cloud = open_cloud(settings, on_frontend=True)

@@ -10,16 +10,18 @@ class FakeSlurm:
         self.flags = {name: {"IDLE", "CLOUD", "POWERED_DOWN"} for name in nodes}
         self.reasons = {}
         self.jobs = {}  # Their nodes, by id.
-        self.requeued = []
+        self.requeued, self.held = [], []
         self.failed = {}  # Their nodes and when they ended, by id.
 
-    def submit(self, *nodes):
+    def submit(self, *nodes, job=None):
+        """`job` is the id of one that was requeued."""
         for name in nodes:
             assert self.is_available(name), self.flags[name]
             self._set_base(name, "ALLOCATED")
             if "POWERED_DOWN" in self.flags[name]:
                 self._move(name, "POWERED_DOWN", "POWERING_UP")
-        self.jobs[job := str(len(self.jobs) + len(self.requeued) + 1)] = nodes
+        job = job or str(len(self.jobs) + len(self.requeued) + 1)
+        self.jobs[job] = nodes
         return job
 
     def finish(self, job):
@@ -64,7 +66,7 @@ class FakeSlurm:
         }
 
     def bar(self, nodes, reason):
-        for job in [job for job, has in self.jobs.items() if set(has) & set(nodes)]:
+        for job in self.running_jobs(nodes):
             self.finish(job)
             self.requeued.append(job)
         for name in nodes:
@@ -91,7 +93,13 @@ class FakeSlurm:
     def failed_jobs(self, node):
         return {job: ended for job, (nodes, ended) in self.failed.items() if node in nodes}
 
-    def requeue(self, job):
-        del self.failed[job]
-        self.requeued.append(job)
+    def running_jobs(self, nodes):
+        return [job for job, has in self.jobs.items() if set(has) & set(nodes)]
+
+    def requeue(self, job, *, hold=False):
+        if job in self.jobs:
+            self.finish(job)
+        else:
+            del self.failed[job]
+        (self.held if hold else self.requeued).append(job)
         return True

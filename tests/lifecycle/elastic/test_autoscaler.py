@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from provision.errors import CommandError, SetupError, TaskFailure
+from provision.lifecycle.elastic.holds import Holds
+from provision.lifecycle.elastic.orders import Orders
 
 both_clouds = pytest.mark.parametrize("kind", [pytest.param("aws", marks=pytest.mark.slow), "gce"])
 on_aws = pytest.mark.parametrize("kind", ["aws"])
@@ -50,6 +52,64 @@ def test_a_job_that_failed_of_a_preemption_is_requeued_and_an_earlier_failure_is
     frontend.preempt("gpu-1")
     frontend.settle()
     assert frontend.slurm.requeued == ["8"]
+
+
+@pytest.mark.parametrize(("kind", "spot"), [("aws", True), ("gce", True), ("gce", False)])
+def test_a_job_that_powers_its_node_off_is_held_the_third_time(start_frontend, spot):
+    frontend = start_frontend(group={"spot": spot})
+    for _ in range(3):
+        frontend.boot()
+        frontend.later += 2 * 86400  # Too seldom for the group to be marked down.
+        frontend.slurm.submit("gpu-1", job="7")
+        frontend.settle()
+        frontend.power_off("gpu-1")
+        frontend.settle()
+    assert (frontend.slurm.requeued, frontend.slurm.held) == (["7", "7"], ["7"])
+    assert (frontend.nodes(), frontend.slurm.reasons) == ([], {})
+
+
+@both_clouds
+def test_a_job_is_requeued_however_often_it_is_preempted(start_frontend):
+    frontend = start_frontend(group={"spot": True})
+    for lose in [frontend.power_off] * 2 + [frontend.preempt] * 3:
+        frontend.slurm.submit("gpu-1", job="7")
+        frontend.settle()
+        lose("gpu-1")
+        frontend.settle()
+    assert (frontend.slurm.requeued, frontend.slurm.held) == (["7"] * 5, [])
+    assert frontend.slurm.reasons == {}
+
+
+def test_spot_nodes_that_many_jobs_power_off_mark_their_group_down(start_frontend):
+    frontend = start_frontend(group={"spot": True})
+    for job in "123":
+        frontend.slurm.submit("gpu-1", job=job)
+        frontend.settle()
+        frontend.slurm.failed[f"1{job}"] = (["gpu-1"], time.time())
+        frontend.power_off("gpu-1")
+        frontend.settle()
+    assert frontend.slurm.requeued == ["1", "2", "3"]  # Not those that failed.
+    assert "went down 3 times in a day" in frontend.slurm.reasons["gpu-2"]
+
+
+def test_holds_without_job_counts_open_whole():
+    stored = {"version": 1, "failures": {"a": 2}, "losses": {"a": [1.0]}, "held": {"a": (2.0, "x")}}
+    assert Holds.model_validate(stored).model_dump() == stored | {"job_losses": {}}
+
+
+def test_the_host_keys_of_deleted_machines_are_forgotten(start_frontend):
+    frontend = start_frontend()
+    frontend.slurm.submit("gpu-1")
+    frontend.slurm.finish(frontend.slurm.submit("gpu-2"))
+    frontend.settle()
+    keys, machines = Orders.load().record().keys, frontend.machines()
+    for node in ("frontend", "gpu-1", "gpu-2"):
+        keys.pin(machines[node].id, f"ssh-ed25519 {node}")
+    frontend.slurm.suspend("gpu-2")
+    frontend.settle()
+    assert keys.known_hosts.read_text().splitlines() == [
+        f"{machines[node].id} ssh-ed25519 {node}" for node in ("frontend", "gpu-1")
+    ]
 
 
 def test_no_capacity_requeues_the_job_with_the_reason_and_is_tried_again(start_frontend):
