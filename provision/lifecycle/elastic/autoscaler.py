@@ -163,7 +163,7 @@ class Autoscaler:
             self._roster.publish()
 
     def _look_into_losses(self, reasons: dict[str, str]) -> None:
-        """Corrects what only looked like a preemption, and holds the jobs that keep losing nodes."""
+        """Corrects what only looked like a preemption, and holds jobs that keep losing nodes."""
         suspects = []
         for name, why in reasons.items():
             # One that we never saw running went with the whole cluster, as by `pause`.

@@ -77,6 +77,8 @@ def expand(hostlist: str) -> set[str]:
 
 
 class Controller:
+    """A task of an array is named like `7_2`, since its own id may stand for all of them."""
+
     def states(self) -> dict[str, NodeState]:
         return parse_nodes(_run("scontrol", "--all", "show", "nodes"))
 
@@ -102,11 +104,10 @@ class Controller:
 
     def failed_jobs(self, node: str) -> dict[str, float]:
         """When each of those that ran on a node ended."""
-        listed = _run("squeue", "--all", "--noheader", "-tFAILED", f"-w{node}", "--format=%A %e")
-        return {job: float(end) for job, end in re.findall(r"(?m)^(\d+) (\d+)$", listed)}
+        listed = _run("squeue", "--all", "--noheader", "-tFAILED", f"-w{node}", "--format=%i %e")
+        return {job: float(end) for job, end in re.findall(r"(?m)^(\S+) (\d+)$", listed)}
 
     def running_jobs(self, nodes: Collection[str]) -> list[str]:
-        """A task of an array is named like `7_2`, since its own id may stand for all of them."""
         on_nodes = f"-w{','.join(nodes)}"
         return _run("squeue", "--all", "--noheader", "-tRUNNING", on_nodes, "--format=%i").split()
 
