@@ -61,9 +61,6 @@ class Offer:
     # By group, a `BakedImage.id` to start new machines from. `look_up` leaves it to its caller.
     baked: Mapping[str, str] = field(default_factory=dict)
 
-    def image_for(self, group: str) -> str:
-        return self.baked.get(group, self.image_id)
-
 
 @dataclass(frozen=True)
 class Launch:

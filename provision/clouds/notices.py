@@ -22,7 +22,3 @@ def identity_displaced(key: str) -> Notice:
         f"Only compute nodes get `cloud.{key}`: the frontend launches nodes, and has an identity "
         "of its own for that. Read your buckets from a job, such as with `srun`."
     )
-
-
-def baked_image_gone(image_id: str) -> Notice:
-    return Notice(f"The baked image {image_id} is gone, so new nodes install their software.")

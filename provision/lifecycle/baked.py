@@ -6,13 +6,11 @@ from functools import cache
 
 from provision.clouds import Cloud, Offer, open_cloud
 from provision.clouds.base import BakedImage
+from provision.clouds.search import search_clouds
 from provision.configure.digests import software_key
-from provision.errors import InputError, NotAllowedError, ProvisionError
-from provision.events import Emit, Notice
-from provision.parallel import for_each
+from provision.errors import InputError, NotAllowedError
+from provision.events import Emit
 from provision.spec import ClusterSpec
-from provision.spec.outline import CLOUDS
-from provision.spec.reader import cloud_settings
 
 
 def keys_by_group(spec: ClusterSpec, offer: Offer) -> dict[str, str]:
@@ -38,19 +36,7 @@ def with_images(cloud: Cloud, spec: ClusterSpec, offer: Offer) -> Offer:
 
 
 def list_images(kind: str | None, project: str | None, emit: Emit) -> list[BakedImage]:
-    """In every region. Without a kind, a cloud that cannot be asked is reported and passed over."""
-
-    def look(each_kind: str) -> list[BakedImage]:
-        try:
-            settings = cloud_settings(each_kind, project=project if each_kind == "gce" else None)
-            return open_cloud(settings, emit).images.survey(everywhere=True)
-        except ProvisionError as error:
-            if kind:
-                raise
-            emit(Notice(f"Did not search {each_kind}: {error.message}"))
-            return []
-
-    return [image for found in for_each(look, [kind] if kind else CLOUDS) for image in found]
+    return search_clouds(lambda cloud: cloud.images.survey(everywhere=True), kind, project, emit)
 
 
 def choose(images: Sequence[BakedImage], names: Sequence[str]) -> list[BakedImage]:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from provision.clouds.base import BakedImage
+from provision.clouds.price_table import HOURS_IN_A_MONTH
 from provision.lifecycle.bake import Baked
 from provision.views.reports import table
-
-_HOURS_A_MONTH = 730
 
 
 def _monthly(image: BakedImage) -> str:
     if image.hourly_price is None:
         return "unknown"
-    return f"${image.hourly_price * _HOURS_A_MONTH:.2f} a month" if image.hourly_price else "free"
+    return f"${image.hourly_price * HOURS_IN_A_MONTH:.2f} a month" if image.hourly_price else "free"
 
 
 def images_text(images: Sequence[BakedImage]) -> str:

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from provision.clouds import tags
 from provision.clouds.aws.account import FIRST_REGION, Account, configured_region
 from provision.clouds.aws.baked_images import AwsImages
 from provision.clouds.aws.errors import DENIED, tolerating, translating
 from provision.clouds.aws.home_disks import AwsHomeDisks
-from provision.clouds.aws.images import image_to_launch
+from provision.clouds.aws.images import given_image
 from provision.clouds.aws.instance_types import types_by_name
 from provision.clouds.aws.instances import (
     powered_itself_off,
@@ -44,6 +45,7 @@ from provision.clouds.base import (
     SoldOut,
 )
 from provision.clouds.groups import needs_launcher
+from provision.clouds.images import image_to_launch
 from provision.clouds.notices import once_each
 from provision.clouds.own_address import SshSources
 from provision.errors import CloudError, Problem, SpecError
@@ -166,7 +168,8 @@ class AwsCloud:
                 self.prepare(cluster, spec, offer, public_key)
             site = self._sites[cluster, offer.zone]
         with self._calling():
-            image = image_to_launch(self._account, offer, launch.group, self._emit_once)
+            find = partial(given_image, self._account)
+            image = image_to_launch(find, offer, launch.group, self._emit_once)
             items = run_instances(self._account, cluster, site, image, launch, self._emit)
             machines = sorted(read_machines(self._account, items, launch), key=lambda m: m.number)
         self._launched.update(machine.id for machine in machines)

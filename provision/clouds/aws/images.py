@@ -1,6 +1,5 @@
 """Finds the AMI that a spec means, and its login user."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from botocore.exceptions import ClientError
@@ -8,10 +7,8 @@ from botocore.exceptions import ClientError
 from provision.clouds.aws.account import Account
 from provision.clouds.aws.errors import error_code
 from provision.clouds.aws.queries import Item, describe
-from provision.clouds.base import Offer
-from provision.clouds.notices import baked_image_gone
+from provision.clouds.images import bad_image
 from provision.errors import Problem, SpecError
-from provision.events import Emit
 from provision.spec import SYSTEMS, ClusterSpec, login_user
 
 # By partition. Anyone can publish an image under any name, so only the owner counts.
@@ -43,14 +40,6 @@ def find_image(account: Account, spec: ClusterSpec) -> Image:
     return Image(ami["ImageId"], name, user, root["Ebs"]["VolumeSize"])
 
 
-def image_to_launch(account: Account, offer: Offer, group: str, emit: Emit) -> Item:
-    if baked := offer.baked.get(group):
-        with suppress(SpecError):
-            return given_image(account, baked)
-        emit(baked_image_gone(baked))
-    return given_image(account, offer.image_id)
-
-
 def given_image(account: Account, image_id: str) -> Item:
     try:
         # By id, not by filter, which would hide a deprecated image.
@@ -61,15 +50,15 @@ def given_image(account: Account, image_id: str) -> Item:
             raise
         found = []
     if not found:
-        raise _bad_image(
+        raise bad_image(
             f"There is no image {image_id} in {account.region} that this account can use.",
             "An AMI's id is valid in one region only: copy it there, or have it shared with you.",
         )
     ami = found[0]
     if ami["State"] != "available":
-        raise _bad_image(f"{image_id} is {ami['State']}.", "Wait for it, or name another image.")
+        raise bad_image(f"{image_id} is {ami['State']}.", "Wait for it, or name another image.")
     if ami["Architecture"] != "x86_64" or ami["RootDeviceType"] != "ebs" or ami.get("Platform"):
-        raise _bad_image(
+        raise bad_image(
             f"{image_id} is not an x86-64 Linux image with an EBS root disk.",
             f"Name one built on {', '.join(SYSTEMS)} for amd64.",
         )
@@ -83,7 +72,7 @@ def _newest_official(account: Account, system: str) -> Item:
         filters = {"name": pattern, "state": "available", "architecture": "x86_64"}
         found = describe(account.ec2, "images", filters, Owners=[owner])
     if not found:
-        raise _bad_image(
+        raise bad_image(
             f"No official {system} image is visible in {account.region}.",
             "Give an AMI's id, or ask whether your account allows only certain images.",
         )
@@ -105,7 +94,3 @@ def _guess_user(ami: Item) -> str:
             return login_user(family)
     message = f"The name of {ami['ImageId']} does not tell which user logs in to it."
     raise SpecError([Problem(("ssh", "user"), message, "Add it, like `ssh: {user: ubuntu}`.")])
-
-
-def _bad_image(message: str, cure: str) -> SpecError:
-    return SpecError([Problem(("image",), message, cure)])

@@ -10,7 +10,7 @@ from provision.clouds.aws.account import Account
 from provision.clouds.aws.queries import Item, describe
 from provision.errors import KeyPath, Problem, SpecError
 from provision.spec import Gpus, GroupSpec, group_path
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 # Two CPUs and 8 GiB each. No one of them is in every zone.
 _SMALL_CPU_TYPES = ("m6i.large", "m7i.large", "m5.large", "t3.large")

@@ -13,7 +13,7 @@ from provision.clouds.base import Machine, Offer, Shape, SoldOut
 from provision.clouds.groups import markets, sold_out_for
 from provision.errors import NoCapacityError, Problem, SpecError
 from provision.spec import FRONTEND, AwsSpec, ClusterSpec, group_path
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 
 class Choice(NamedTuple):

@@ -26,7 +26,7 @@ from provision.clouds.gce.baked_images import GceImages
 from provision.clouds.gce.errors import translating
 from provision.clouds.gce.hardware import threads_per_core
 from provision.clouds.gce.home_disks import GceHomeDisks
-from provision.clouds.gce.images import image_to_launch
+from provision.clouds.gce.images import find_image
 from provision.clouds.gce.instance_request import Site
 from provision.clouds.gce.launcher import Launcher
 from provision.clouds.gce.launching import launch_group
@@ -40,6 +40,7 @@ from provision.clouds.gce.restarting import reshape_machine, start_machine
 from provision.clouds.gce.site import ensure_site, find_site
 from provision.clouds.gce.survey import survey
 from provision.clouds.gce.teardown import tear_down
+from provision.clouds.images import image_to_launch
 from provision.clouds.notices import once_each
 from provision.clouds.own_address import SshSources
 from provision.events import Emit, ignore
@@ -143,7 +144,8 @@ class GceCloud:
                 self.prepare(cluster, spec, offer, public_key)
             _, site = self._sites[cluster]
         with self._calling() as project:
-            image = image_to_launch(project, offer, launch.group, self._emit_once)
+            find = partial(find_image, project)
+            image = image_to_launch(find, offer, launch.group, self._emit_once)
             machines = launch_group(project, cluster, site, image, launch, public_key, self._emit)
         self._remember(cluster, machines)
         return machines

@@ -1,16 +1,12 @@
 """Finds the image that a spec means, and its login user."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from google.cloud import compute_v1 as gce
 
-from provision.clouds.base import Offer
 from provision.clouds.gce.errors import RefusalError
 from provision.clouds.gce.project import Project
-from provision.clouds.notices import baked_image_gone
-from provision.errors import Problem, SpecError
-from provision.events import Emit
+from provision.clouds.images import bad_image
 from provision.spec import SYSTEMS, login_user
 
 _OFFICIAL = {
@@ -41,14 +37,12 @@ def find_image(project: Project, name: str) -> Image:
         if error.may_pass or error.status not in (400, 403, 404):
             raise
         cure = f"See `gcloud compute images list --project {home}`."
-        raise _bad_image(f"{name} cannot be used: {error.text}", cure) from error
+        raise bad_image(f"{name} cannot be used: {error.text}", cure) from error
     if image.status != "READY" or image.deprecated.state in ("OBSOLETE", "DELETED"):
         state = image.deprecated.state or image.status
-        raise _bad_image(f"{name} is {state.lower()}.", "Name another image.")
+        raise bad_image(f"{name} is {state.lower()}.", "Name another image.")
     if image.architecture == "ARM64":
-        raise _bad_image(
-            f"{name} is for Arm.", f"Name one built on {', '.join(SYSTEMS)} for amd64."
-        )
+        raise bad_image(f"{name} is for Arm.", f"Name one built on {', '.join(SYSTEMS)} for amd64.")
     # The guest agent makes whichever user the key names, so a wrong guess does no harm.
     is_debian = "debian" in " ".join([image.name, *image.licenses])
     return Image(
@@ -57,15 +51,3 @@ def find_image(project: Project, name: str) -> Image:
         size_gb=image.disk_size_gb,
         features=frozenset(feature.type_ for feature in image.guest_os_features),
     )
-
-
-def image_to_launch(project: Project, offer: Offer, group: str, emit: Emit) -> Image:
-    if baked := offer.baked.get(group):
-        with suppress(SpecError):
-            return find_image(project, baked)
-        emit(baked_image_gone(baked))
-    return find_image(project, offer.image_id)
-
-
-def _bad_image(message: str, cure: str) -> SpecError:
-    return SpecError([Problem(("image",), message, cure)])

@@ -8,7 +8,7 @@ from provision.clouds.gce.choices import choose, wanted_gpus, why_unfit
 from provision.clouds.gce.project import Project
 from provision.errors import Problem
 from provision.spec import Gpus, GroupSpec, group_path
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 _CHEAPEST_FIRST = ("t4", "p4", "l4", "p100", "v100", "a100", "a100-80gb", "h100")
 _ZONES_SHOWN = 6

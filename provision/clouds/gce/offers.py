@@ -16,7 +16,7 @@ from provision.errors import NoCapacityError, Problem, SpecError
 from provision.events import Emit, Notice
 from provision.parallel import for_each
 from provision.spec import FRONTEND, SYSTEMS, ClusterSpec, GceSpec, group_path
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 
 def find_offer(
