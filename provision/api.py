@@ -4,18 +4,18 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
-from provision.cards import card
 from provision.clouds import open_cloud
 from provision.clouds.base import BakedImage
 from provision.errors import InputError, ProvisionError
 from provision.events import Emit, Notice, ignore
+from provision.html_cards import card
 from provision.job import Job
 from provision.jobs import lookup, submitting
 from provision.jobs.jupyter import JupyterLab
 from provision.jobs.order import StrPath, make_order
 from provision.jobs.records import JobRecords
 from provision.jobs.workspace import Workspace
-from provision.lifecycle import access, baked, one_run, power, status
+from provision.lifecycle import access, baked, billing, one_run, power, status
 from provision.lifecycle.bake import Baked
 from provision.lifecycle.bake import bake as bake_images
 from provision.lifecycle.converge import converge
@@ -60,7 +60,7 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         record = self._current()
-        with listening(self._on_event) as emit, one_run.saying_what_bills(record):
+        with listening(self._on_event) as emit, billing.saying_what_bills(record):
             if not record.is_saved:
                 return
             if self._is_new:
@@ -68,7 +68,7 @@ class Cluster:
                 emit(Notice(f"The cluster {self.name!r} is destroyed."))
             else:
                 kept = f"{self.name!r} was there before this block, so it is not destroyed."
-                emit(Notice(f"{kept}\n{one_run.what_bills(record)}"))
+                emit(Notice(f"{kept}\n{billing.what_bills(record)}"))
 
     def _repr_html_(self) -> str:
         try:

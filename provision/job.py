@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from provision.cards import card
 from provision.errors import JobFailedError, ProvisionError
 from provision.events import Emit, Notice, ignore
+from provision.html_cards import card
 from provision.jobs.logs import Follower, Output, Stream
 from provision.jobs.records import JobRecord, JobRecords
 from provision.jobs.results import JobResult, collect

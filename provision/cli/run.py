@@ -60,7 +60,7 @@ def run(
     from provision.job import Job
     from provision.jobs import submitting
     from provision.jobs.order import make_order
-    from provision.lifecycle import one_run
+    from provision.lifecycle import billing
     from provision.lifecycle.destroy import destroy
     from provision.lifecycle.reach import reach
     from provision.remote.agent import Session
@@ -85,7 +85,7 @@ def run(
     cluster = words[0] if len(words) > 1 else None
     record, is_new = _cluster_for(cluster, cluster_id, order, again, down=down, yes=yes)
 
-    with working() as emit, one_run.saying_what_bills(record):
+    with working() as emit, billing.saying_what_bills(record):
         try:
             with Session(lambda: reach(record), emit) as session:
                 chosen = submitting.files_of(order)  # Making a cluster leaves time for edits.
@@ -104,7 +104,7 @@ def run(
         print_json(job_data(record, job))
     else:
         print(job.id)
-    print(_ways_on(record, job, down=False), one_run.what_bills(record), sep="\n", file=sys.stderr)
+    print(_ways_on(record, job, down=False), billing.what_bills(record), sep="\n", file=sys.stderr)
 
 
 def wait(
@@ -166,12 +166,12 @@ def _ask_to_destroy(record: "Record", yes: bool) -> None:
 
 def _see_through(record: "Record", job: "Job", *, down: bool, as_json: bool) -> NoReturn:
     from provision.jobs.records import JobRecords
-    from provision.lifecycle import one_run
+    from provision.lifecycle import billing, one_run
     from provision.lifecycle.destroy import destroy
     from provision.lifecycle.locate import destroy_command
     from provision.views.plans import destroyed_text
 
-    with working() as emit, one_run.saying_what_bills(record):
+    with working() as emit, billing.saying_what_bills(record):
         try:
             try:
                 limit = _NODE_SECONDS if down else None
@@ -193,7 +193,7 @@ def _see_through(record: "Record", job: "Job", *, down: bool, as_json: bool) -> 
         how = f"{destroy_command(record.spec.name, record.spec.cloud)} --delete-home"
         print(destroyed_text(done, how), file=sys.stderr)
     else:
-        print(one_run.what_bills(record), file=sys.stderr)
+        print(billing.what_bills(record), file=sys.stderr)
     if as_json:
         outcome = {"results": result.files, "conflicts": result.conflicts, "destroyed": down}
         print_json(job_data(record, job, result.status) | outcome)

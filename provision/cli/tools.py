@@ -118,7 +118,7 @@ def jupyter(
 
     from provision.api import Cluster
     from provision.files import write_private
-    from provision.lifecycle import one_run
+    from provision.lifecycle import billing
     from provision.lifecycle.locate import locate
 
     if context.obj.command:
@@ -128,7 +128,7 @@ def jupyter(
     page = record.folder / "open-jupyter.html"
     with (
         working() as emit,
-        one_run.saying_what_bills(record),
+        billing.saying_what_bills(record),
         Cluster(record).jupyter(
             gpus=gpus, sbatch=context.obj.sbatch, port=port, on_event=emit
         ) as lab,
@@ -147,4 +147,4 @@ def jupyter(
             webbrowser.open(page.as_uri())
         lab.wait()
     page.unlink(missing_ok=True)
-    print("JupyterLab has stopped.", one_run.what_bills(record), sep="\n", file=sys.stderr)
+    print("JupyterLab has stopped.", billing.what_bills(record), sep="\n", file=sys.stderr)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from provision.cards import card
 from provision.errors import JobFailedError, TransferError
 from provision.events import Notice
+from provision.html_cards import card
 from provision.jobs.logs import logs_of
 from provision.jobs.records import JobRecord
 from provision.jobs.states import JobStatus, job_status

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from provision.clouds import Cloud
+from provision.clouds import Cloud, open_cloud
 from provision.errors import DeclinedError, ProvisionError
 from provision.lifecycle.cost import Cost, current_cost
 from provision.lifecycle.locate import destroy_command_for
@@ -51,3 +51,28 @@ def _reminder(cloud: Cloud, record: Record, command: str, at_most: Cost | None) 
     if not command.startswith("provision destroy"):
         lines.append(f"  To remove it: {destroy_command_for(record)}")
     return "\n".join(lines)
+
+
+def what_bills(record: Record) -> str:
+    name, cost = record.spec.name, "so it may be billing"
+    try:
+        cloud = open_cloud(record.spec.cloud)
+        if machines := alive(cloud.machines(record.identity)):
+            cost = f"costing {current_cost(cloud.prices, machines)}"
+    except (ProvisionError, KeyboardInterrupt):
+        pass
+    return (
+        f"The cluster {name!r} is still on {record.spec.cloud.place}, {cost}.\n"
+        f"  To remove it: {destroy_command_for(record)}"
+    )
+
+
+@contextmanager
+def saying_what_bills(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        is_said = any("The cluster " in note for note in getattr(error, "__notes__", []))
+        if record.is_saved and not is_said:
+            error.add_note(what_bills(record))
+        raise

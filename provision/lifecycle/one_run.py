@@ -1,7 +1,6 @@
 """A cluster for one piece of work: made if need be, and destroyed once the results are home."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from provision.clouds import open_cloud
 from provision.errors import ClusterNotFoundError, NotRunningError, ProvisionError
@@ -13,9 +12,8 @@ from provision.jobs.records import JobRecord
 from provision.jobs.results import collect, collect_elsewhere, require_named_results
 from provision.jobs.workspace import Workspace, jobs_using
 from provision.lifecycle.converge import converge
-from provision.lifecycle.cost import current_cost
 from provision.lifecycle.destroy import Destruction, destroy
-from provision.lifecycle.locate import destroy_command_for, locate
+from provision.lifecycle.locate import locate
 from provision.lifecycle.plan import Plan, alive, node_names
 from provision.lifecycle.reach import reach
 from provision.lifecycle.state import Record
@@ -73,31 +71,6 @@ def _planned_nodes(spec: ClusterSpec, plan: Plan) -> list[fit.Node]:
         model, count = (gpus.model, gpus.count) if gpus else (None, 0)
         nodes += [fit.Node(node_name(name, n + 1), model, count) for n in range(group.max_count)]
     return nodes
-
-
-def what_bills(record: Record) -> str:
-    name, cost = record.spec.name, "so it may be billing"
-    try:
-        cloud = open_cloud(record.spec.cloud)
-        if machines := alive(cloud.machines(record.identity)):
-            cost = f"costing {current_cost(cloud.prices, machines)}"
-    except (ProvisionError, KeyboardInterrupt):
-        pass
-    return (
-        f"The cluster {name!r} is still on {record.spec.cloud.place}, {cost}.\n"
-        f"  To remove it: {destroy_command_for(record)}"
-    )
-
-
-@contextmanager
-def saying_what_bills(record: Record) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        is_said = any("The cluster " in note for note in getattr(error, "__notes__", []))
-        if record.is_saved and not is_said:
-            error.add_note(what_bills(record))
-        raise
 
 
 def make_safe_to_destroy(record: Record, jobs: Sequence[JobRecord], emit: Emit) -> None:

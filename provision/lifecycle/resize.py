@@ -7,7 +7,7 @@ from provision.events import Emit
 from provision.lifecycle.converge import Outcome, converge
 from provision.lifecycle.plan import Plan
 from provision.lifecycle.state import Record, handle
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 Count = int | Mapping[str, int]  # A fixed size, or a `min` and a `max`.
 

@@ -7,8 +7,7 @@ from pydantic_core import ErrorDetails
 
 from provision.errors import KeyPath, Problem
 from provision.spec.outline import CLOUDS, SECTIONS, section_at
-from provision.spec.values import BadValueError
-from provision.spec.values import suggest as suggest
+from provision.spec.values import BadValueError, suggest
 
 _EXAMPLES = {
     "name": "name: vgg",

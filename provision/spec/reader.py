@@ -11,13 +11,14 @@ from pydantic import ValidationError
 
 from provision.errors import InputError, KeyPath, Problem, SpecError
 from provision.spec.conflicts import conflicts
-from provision.spec.explain import explain, suggest
+from provision.spec.explain import explain
 from provision.spec.local_paths import anchor_paths
 from provision.spec.models import CloudSpec, ClusterSpec
 from provision.spec.named_files import anchor_files, expand_home
 from provision.spec.outline import CLOUDS
 from provision.spec.rules import broken_rules
 from provision.spec.text import Parsed, parse_file
+from provision.spec.values import suggest
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | ClusterSpec
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from provision.errors import KeyPath, Problem
 from provision.spec.capacity import MAX_NODES, most_nodes
-from provision.spec.explain import suggest
 from provision.spec.models import FRONTEND, SYSTEMS, GroupSpec
 from provision.spec.outline import CLOUDS
+from provision.spec.values import suggest
 
 MAX_LOCAL_NODES = 250  # One /24 network.
 SYSTEM_GROUPS = (

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from provision.cards import card
 from provision.events import Emit, Event, NodeProgress, Notice, Phase
+from provision.html_cards import card
 from provision.jobs.states import JobStatus
 from provision.lifecycle.status import ClusterStatus
 from provision.views.progress import progress

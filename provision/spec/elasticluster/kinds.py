@@ -8,8 +8,8 @@ from provision.errors import InputError
 from provision.spec.elasticluster.ini import DEFAULTS, Setting
 from provision.spec.elasticluster.names import host_name
 from provision.spec.elasticluster.template import Template
-from provision.spec.explain import suggest
 from provision.spec.models import FRONTEND
+from provision.spec.values import suggest
 
 _MASTER = "slurm_master"
 _WORKERS = {"slurm_worker", "slurm_workers", "slurm_clients"}

@@ -4,9 +4,8 @@ import hashlib
 import re
 
 from provision.errors import InputError
-from provision.spec.explain import suggest
 from provision.spec.models import FRONTEND, ClusterSpec, node_name
-from provision.spec.values import MAX_NAME_LENGTH
+from provision.spec.values import MAX_NAME_LENGTH, suggest
 
 _FRONTEND_KINDS = (FRONTEND, "master", "login", "ssh")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from provision.errors import KeyPath, Problem, SpecError
 from provision.spec.elasticluster.ini import DEFAULTS, Config, Section, Setting
-from provision.spec.explain import suggest
+from provision.spec.values import suggest
 
 _MAX_VALUE_LENGTH = 4096
 _MAX_REFERENCES = 100

@@ -19,9 +19,9 @@ from provision.spec.elasticluster.providers import cloud_keys
 from provision.spec.elasticluster.template import Template
 from provision.spec.elasticluster.unused import unused_keys
 from provision.spec.elasticluster.wording import in_ini_terms, with_ini_keys
-from provision.spec.explain import suggest
 from provision.spec.models import FRONTEND, ClusterSpec
 from provision.spec.reader import load_spec
+from provision.spec.values import suggest
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Small HTML views, for notebooks. They take the notebook's own colours, light or dark."""
+"""Small HTML views, for notebooks. They take the notebook's own colours, light or dark.
+
+This is outside `views` because results in lower layers, such as a job's, draw themselves.
+"""
 
 from collections.abc import Iterable, Sequence
 from html import escape
