@@ -13,6 +13,10 @@ all:
     # Further keys that may log in as the cluster's user.
     users_public_keys: []
 
+    # Nodes that exist only while jobs need them, by name. Each has `group`, `gpu_model`, `gpu_count` and
+    # `size` (Slurm's CPUs, RealMemory and so on), and may have `cpu_vendor` and `local_gb`.
+    slurm_elastic_nodes: {}
+
     # True while the frontend sets up new nodes of an elastic group, with no other node in the inventory.
     cluster_joining: false
 
@@ -23,12 +27,19 @@ all:
     software_pip: []
     software_conda: []
 
+    # Further paths to /scratch and to /reference.
+    storage_scratch_paths: []
+    storage_reference_paths: []
+
     # The address that other nodes use, and the GPUs that the node must have.
     node_address: "{{ ansible_host }}"
     node_gpu_model: ""
     node_gpu_count: 0
     # Partitions and features are given to groups of like nodes.
     node_group: ""
+    # By this file a compute node tells whether it already sees the frontend's /home.
+    node_home_marker_file: /home/.provision-home
+    node_home_marker: "{{ cluster_name }} {{ hostvars[cluster_frontend].node_address }}"
 
     # For nodes with real NVIDIA cards. These suit every GPU from the M60 to the H200; docs/gpus.md
     # has the values for others. Most are the spec's `nvidia` keys.

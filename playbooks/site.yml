@@ -1,26 +1,37 @@
+# A task costs a process for each node even when it is skipped, so a role with nothing to do ends
+# itself with `meta: end_role`, which costs none.
+
+# No node may read another's facts here. What is tagged `install` leaves no name or address, and no
+# secret that the `scrub` role does not remove, and so can go into an image.
+- name: Install the software, each node at its own pace
+  hosts: slurm_frontend:slurm_compute
+  strategy: "{{ 'mitogen_free' if 'mitogen' in lookup('config', 'DEFAULT_STRATEGY') else 'free' }}"
+  become: true
+  gather_facts: false
+  roles:
+    - {role: login, tags: [always]}
+    - {role: home_disk, tags: [always]}
+    - {role: node, tags: [always]}
+    - {role: autoscale, tags: [always]}
+    # Early, so that a cluster whose setup fails still stops when it is idle.
+    - {role: autostop, tags: [autostop]}
+    - {role: mirrors, tags: [mirrors]}
+    - {role: packages, tags: [packages, install]}
+    - {role: accounting, tags: [slurm, munge, install]}
+    - {role: nvidia, tags: [nvidia, install]}
+    - {role: nccl, tags: [nccl, install]}
+    - {role: efa, tags: [efa, install]}
+    - {role: python, tags: [python, install]}
+    - {role: software, tags: [software]}
+
 - name: Make the nodes a Slurm cluster
   hosts: slurm_frontend:slurm_compute
   become: true
   gather_facts: false
   any_errors_fatal: true
   roles:
-    # Get in, and validate
-    - {role: login, tags: [always]}
-    - {role: home_disk, tags: [always]}
-    - {role: node, tags: [always]}
-    - {role: autoscale, tags: [always], when: slurm_elastic_nodes | length > 0}
+    - {role: peers, tags: [always]}
     - {role: hosts, tags: [hosts]}
-    # Early, so that a cluster whose setup fails still stops when it is idle.
-    - {role: autostop, tags: [autostop]}
-    # Install. What is tagged `install` leaves no secret, name or address, and so can go into an image.
-    - {role: mirrors, tags: [mirrors]}
-    - {role: packages, tags: [packages, install]}
-    - {role: nvidia, tags: [nvidia, install]}
-    - {role: nccl, tags: [nccl, install]}
-    - {role: efa, tags: [efa, install]}
-    - {role: python, tags: [python, install]}
-    - {role: software, tags: [software]}
-    # Configure
     - {role: storage, tags: [storage, users]}
     - {role: users, tags: [users]}
     - {role: shared_home, tags: [shared_home]}

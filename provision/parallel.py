@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,3 +37,8 @@ def for_each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
     if errors:
         raise errors[min(errors)]
     return [results[index] for index in range(len(threads))]
+
+
+def at_once(*calls: Callable[[], Any]) -> list[Any]:
+    """For unlike calls that each wait for round trips."""
+    return for_each(lambda call: call(), calls)

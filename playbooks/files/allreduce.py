@@ -40,6 +40,8 @@ def main() -> None:
     speed = moved / (time.perf_counter() - started)
     print(os.environ["SLURMD_NODENAME"], backend, "sum", least, most, "bytes/s", speed)
     dist.destroy_process_group()
+    sys.stdout.flush()
+    os._exit(0)  # Python's own shutdown takes PyTorch half a second.
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 
 _LOADED = Path("/var/lib/provision/loaded")
+# Only these call for a reload of systemd, which is slow. A generator reads the exports.
+_READ_BY_SYSTEMD = ("/etc/systemd/system/", "/etc/exports")
 
 
 def _versions(files: list[str]) -> str:
@@ -22,15 +24,23 @@ def main() -> None:
             "name": {"type": "str", "required": True},
             "files": {"type": "list", "elements": "path", "default": []},
             "refresh": {"choices": ["restart", "reload-or-restart"], "default": "restart"},
+            "wait": {"type": "bool", "default": True},
+            # Services that were started without a wait, and must be up first.
+            "needs": {"type": "list", "elements": "str", "default": []},
         },
         supports_check_mode=True,
     )
-    name = module.params["name"]
+    name, files = module.params["name"], module.params["files"]
 
     def systemctl(*arguments: str) -> bool:
         return bool(module.run_command(["systemctl", "--quiet", *arguments])[0] == 0)
 
-    stamp, versions = _LOADED / name, _versions(module.params["files"])
+    def start(verb: str, unit: str) -> None:
+        if not (systemctl(verb, unit) and systemctl("is-active", unit)):
+            _, log, _ = module.run_command(["journalctl", "--unit", unit, "-n", "15", "-o", "cat"])
+            module.fail_json(msg=f"{unit} did not start:\n{log}")
+
+    stamp, versions = _LOADED / name, _versions(files)
     current = stamp.exists() and stamp.read_text() == versions and systemctl("is-active", name)
     enabled = systemctl("is-enabled", name)
     if not (enabled or module.check_mode):
@@ -40,11 +50,15 @@ def main() -> None:
     if current or module.check_mode:
         module.exit_json(changed=not (current and enabled))
 
-    systemctl("daemon-reload")
+    if any(file.startswith(_READ_BY_SYSTEMD) for file in files):
+        systemctl("daemon-reload")
     systemctl("reset-failed", name)
-    if not (systemctl(module.params["refresh"], name) and systemctl("is-active", name)):
-        _, log, _ = module.run_command(["journalctl", "--unit", name, "-n", "15", "-o", "cat"])
-        module.fail_json(msg=f"{name} did not start:\n{log}")
+    for needed in module.params["needs"]:
+        start("start", needed)
+    if module.params["wait"]:
+        start(module.params["refresh"], name)
+    else:
+        systemctl("--no-block", module.params["refresh"], name)
     _LOADED.mkdir(mode=0o700, parents=True, exist_ok=True)
     stamp.write_text(versions)
     module.exit_json(changed=True)

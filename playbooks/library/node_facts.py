@@ -1,4 +1,4 @@
-"""Reports the few facts that the roles need, as `node`, in one quick call."""
+"""Reports the few facts that the roles need, as `node`, and refuses a node that is unfit."""
 
 import json
 import platform
@@ -7,9 +7,12 @@ import re
 import shutil
 import socket
 from pathlib import Path
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+_SYSTEMS = ("ubuntu-24.04", "ubuntu-22.04", "debian-12")
+_AUTOSTOP_FILES = ("/var/lib/provision/deadline", "/etc/systemd/system/provision-idle.service")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _NVSWITCH_CLASS = "0x0680"
@@ -60,12 +63,25 @@ def _home_source() -> str:
     return next((mount[0] for mount in reversed(mounts) if mount[1] == "/home"), "")
 
 
+def unfitness(node: dict[str, Any], frontend: dict[str, Any], user: str) -> str | None:
+    if node["system"] not in _SYSTEMS or node["system"] != frontend["system"]:
+        systems = ", ".join(_SYSTEMS)
+        return f"It runs {node['system']}. All nodes must run the same one of {systems}."
+    if node["user_id"] != int(frontend["user_id"]):
+        return (
+            f"{user} has the id {node['user_id']} here, but {frontend['user_id']} on the frontend. "
+            "Slurm and a shared /home need the same one."
+        )
+    return None
+
+
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
             "address": {"type": "str", "required": True},
             "user": {"type": "str", "required": True},
             "home_marker": {"type": "path", "required": True},
+            "frontend": {"type": "dict"},  # Its facts, which this node's must agree with.
         },
         supports_check_mode=True,
     )
@@ -78,11 +94,14 @@ def main() -> None:
         "interface": _interface(module, module.params["address"]),
         "host_keys": [" ".join(_read(key).split()[:2]) for key in host_keys],
         "has_cloud_init": shutil.which("cloud-init") is not None,
+        "has_autostop": any(Path(file).exists() for file in _AUTOSTOP_FILES),
         **_accelerators(),
         "gpu_devices": _devices("simgpu") or _devices("nvidia"),
         "home_marker": _read(Path(module.params["home_marker"])),
         "home_source": _home_source(),
     }
+    if problem := unfitness(facts, module.params["frontend"] or facts, module.params["user"]):
+        module.fail_json(msg=problem)
     module.exit_json(changed=False, ansible_facts={"node": facts})
 
 

@@ -25,29 +25,12 @@ from provision.files import write_private
 # user's own Ansible settings stay out too.
 _PASSED_ON = ("HOME", "USER", "LOGNAME", "PYTHONPATH", "LD_LIBRARY_PATH", "AWX_ISOLATED_DATA_DIR")
 _SET_BY_RUNNER = ("ANSIBLE_CALLBACK_PLUGINS", "ANSIBLE_STDOUT_CALLBACK")
-# Ansible forks a worker for each task on each node. Frozen, the heap that it inherits is not
-# copied page by page by the garbage collector. Being in a session of its own, a worker would
-# outlive an interrupted run, and wait for Mitogen for ever.
-_LAUNCHER = """
-import _thread, gc, os, time
-from ansible.cli.playbook import main
-
-def end_with(leader):
-    try:
-        while True:
-            time.sleep(1)
-            os.kill(leader, 0)
-    except OSError:
-        os._exit(1)
-
-def in_worker(leader=os.getpid()):
-    gc.freeze()
-    _thread.start_new_thread(end_with, (leader,))
-
-os.register_at_fork(after_in_child=in_worker)
-main()
-"""
+# Logged in as root from the start, a node runs one Python and not a second for `become`.
+_AS_ROOT = {"ansible_become": False, "ansible_python_interpreter": "sudo -nH /usr/bin/python3"}
 _ATTEMPTS = 3
+
+# Calls its argument with each node's name, once that node may be logged in to.
+Usher = Callable[[Callable[[str], None]], None]
 
 
 def run_playbook(
@@ -60,8 +43,12 @@ def run_playbook(
     *,
     playbook: str = "site.yml",
     tags: Sequence[str] = (),
+    usher: Usher | None = None,
 ) -> dict[str, int]:
-    """Returns how many tasks changed each node. A whole run ends with the user's own playbook."""
+    """Returns how many tasks changed each node. A whole run ends with the user's own playbook.
+
+    With an `usher`, Ansible starts while the nodes boot. An error of the usher's ends the run.
+    """
     write_private(log, "")
     ours = _Playbook(asset_folder("playbooks") / playbook, tags, is_ours=True)
     own = None if tags else users_playbook(inventory)
@@ -73,7 +60,7 @@ def run_playbook(
         listener = Listener(log_file, emit, on_change)
         run = partial(_run, Path(scratch), inventory, ssh_config, listener)
         try:
-            status = run(ours)
+            status = run(ours, usher)
             # Ours are idempotent, so another run only goes on from where the connection dropped.
             for _ in range(_ATTEMPTS - 1):
                 if lost := listener.take_lost_connections():
@@ -113,10 +100,16 @@ def _run(
     ssh_config: Path,
     listener: Listener,
     playbook: _Playbook,
+    usher: Usher | None = None,
 ) -> int:
     from ansible_runner import Runner, RunnerConfig  # Slow to load, and only `up` needs it.
 
-    write_private(scratch / "inventory.json", json.dumps(inventory))
+    gates = scratch / "gates"
+    gates.mkdir(exist_ok=True)
+    variables = inventory["all"]["vars"] | (_AS_ROOT if playbook.is_ours else {})
+    variables |= {"login_gates": str(gates)} if usher else {}
+    everyone = inventory["all"] | {"vars": variables}
+    write_private(scratch / "inventory.json", json.dumps({"all": everyone}))
     config = RunnerConfig(
         private_data_dir=str(scratch),
         project_dir=str(scratch),
@@ -136,7 +129,7 @@ def _run(
     # A user's playbook runs as they know it, since not every module gets along with Mitogen.
     config.env |= mitogen_settings() if playbook.is_ours else {}
     # Not found through PATH, which lacks our environment in a notebook's kernel.
-    config.command[:1] = [sys.executable, "-c", _LAUNCHER]
+    config.command[:1] = [sys.executable, "-P", str(Path(__file__).with_name("ansible_process.py"))]
 
     interrupted, ended = threading.Event(), threading.Event()
     runner = Runner(config, event_handler=listener, cancel_callback=interrupted.is_set)
@@ -153,6 +146,8 @@ def _run(
     # In a thread, so that Ctrl-C ends Ansible too instead of leaving it running.
     threading.Thread(target=run, daemon=True).start()
     try:
+        if usher:
+            usher(lambda node: (gates / node).touch())
         ended.wait()
     finally:
         interrupted.set()

@@ -7,9 +7,9 @@ from typing import Any, TextIO
 
 from provision.errors import TaskFailure
 from provision.events import Emit, NodeProgress, Step
+from provision.redaction import redact
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
 class Listener:
@@ -18,7 +18,9 @@ class Listener:
         self.changes: Counter[str] = Counter()
         self.finished: set[str] = set()
         self._lost: list[str] = []
-        self._role = ""
+        self._roles: dict[str, None] = {}  # In the order in which they began.
+        self._role_of: dict[str, str] = {}  # By node, in this play.
+        self._step = ""
         self._log = log
         self._emit = emit
         self._on_change = on_change
@@ -29,10 +31,10 @@ class Listener:
         data = event.get("event_data", {})
         node, task = data.get("host", ""), data.get("task", "")
         match event.get("event"):
-            case "playbook_on_task_start" if data.get("role", "") != self._role:
-                self._role = data.get("role", "")
-                self._emit(Step(self._role.replace("_", " ") or "other tasks"))
+            case "playbook_on_play_start":
+                self._roles, self._role_of = {}, {}
             case "runner_on_start":
+                self._follow_slowest(node, data.get("role", ""))
                 step = f"setting up {data.get('role', 'the node').replace('_', ' ')}"
                 self._emit(NodeProgress(node, step, detail=task))
             case "runner_on_ok" if data["res"].get("changed"):
@@ -46,6 +48,15 @@ class Listener:
                 self.finished = set(data["ok"])
         return False  # Keeps ansible-runner from saving the event, which may hold a secret.
 
+    def _follow_slowest(self, node: str, role: str) -> None:
+        """Nodes go at their own pace, and the time is put down to the one that is waited for."""
+        self._roles.setdefault(role)
+        self._role_of[node] = role
+        slowest = next(each for each in self._roles if each in self._role_of.values())
+        if (step := slowest.replace("_", " ") or "other tasks") != self._step:
+            self._step = step
+            self._emit(Step(step))
+
     def take_lost_connections(self) -> list[str]:
         """Forgets the failures if all were lost connections, and returns their nodes."""
         if len(self._lost) != len(self.failures):
@@ -55,7 +66,7 @@ class Listener:
 
 
 def _clean(text: str) -> str:
-    return _URL_CREDENTIALS.sub("***@", _COLOUR.sub("", text)).replace("\r", "").strip("\n")
+    return redact(_COLOUR.sub("", text)).replace("\r", "").strip("\n")
 
 
 def _error_text(result: dict[str, Any]) -> str:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 
 from provision.configure.node import Node
-from provision.parallel import for_each
 from provision.remote import Connections
 from provision.spec import FRONTEND
 
@@ -50,12 +49,7 @@ def address_files(nodes: Sequence[Node], logins: Mapping[str, str]) -> dict[str,
 
 
 def write_everywhere(connections: Connections, nodes: Sequence[Node]) -> None:
-    connections.run(FRONTEND, ["mkdir", "-p", _ADDRESS_FOLDER])
+    """Through the shared /home, which the checks prove that every node sees."""
     logins = {name: target.address for name, target in connections.targets.items()}
-    for path, text in address_files(nodes, logins).items():
-        connections.write(FRONTEND, path, text)
-    path, text = f"{RUNTIME_FOLDER}/clusterConfig.json", render(nodes)
-    # With /home shared, the others then only confirm that they see the same file.
-    connections.write(FRONTEND, path, text)
-    others = [node.name for node in nodes if node.name != FRONTEND]
-    for_each(lambda name: connections.write(name, path, text), others)
+    config = {f"{RUNTIME_FOLDER}/clusterConfig.json": render(nodes)}
+    connections.write_all(FRONTEND, address_files(nodes, logins) | config)

@@ -1,7 +1,7 @@
 """Getting into a cluster's machines over SSH."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -84,7 +84,15 @@ class FrontendLease(ExitStack):
                 self.take(machines)
 
 
-def wait_for_ssh(cloud: Cloud, record: Record, connections: Connections, emit: Emit) -> None:
+def wait_for_ssh(
+    cloud: Cloud,
+    record: Record,
+    connections: Connections,
+    emit: Emit,
+    on_answer: Callable[[str], None] = lambda node: None,
+) -> None:
+    """`on_answer` hears of the frontend before the others are tried."""
+
     def wait(node: str) -> None:
         first_refusal = math.inf
 
@@ -93,19 +101,20 @@ def wait_for_ssh(cloud: Cloud, record: Record, connections: Connections, emit: E
             waited = attempt.seconds_since_start or 0
             if attempt.outcome and isinstance(attempt.outcome.exception(), KeyRefusedError):
                 first_refusal = min(first_refusal, waited)
-            if attempt.attempt_number % 10 == 0:
+            if attempt.attempt_number % 20 == 0:
                 _require_running(cloud, record, connections.targets[node])
             is_booting = first_refusal == math.inf
             return waited > (_BOOT_SECONDS if is_booting else first_refusal + _KEY_SECONDS)
 
         retry = retry_if_exception_type(UnreachableError)
-        pause = wait_exponential(multiplier=0.1, max=2)
+        pause = wait_exponential(multiplier=0.1, exp_base=1.1, max=2)
         Retrying(retry=retry, stop=give_up, wait=pause, reraise=True)(connections.open, node)
+        on_answer(node)
 
     for node in connections.targets:
         emit(NodeProgress(node, "waiting for SSH"))
     wait(FRONTEND)
-    for_each(wait, connections.targets)
+    for_each(wait, [node for node in connections.targets if node != FRONTEND])
 
 
 def _require_running(cloud: Cloud, record: Record, target: Target) -> None:

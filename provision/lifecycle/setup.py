@@ -1,9 +1,10 @@
 """From running machines to a proven cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from provision.clouds import Cloud, Machine, open_cloud
@@ -22,6 +23,7 @@ from provision.lifecycle.health.trial import AllReduce
 from provision.lifecycle.machines import is_addressable
 from provision.lifecycle.plan import members, node_names
 from provision.lifecycle.state import Record
+from provision.parallel import at_once
 from provision.remote import Connections
 from provision.spec import FRONTEND
 
@@ -91,47 +93,73 @@ def set_up(
             record.proven.discard(ids[node])
             record.save()
 
-    def check(tell: Emit, patience: float) -> Health:
-        cluster_config.write_everywhere(connections, nodes)
+    def check(tell: Emit, patience: float) -> tuple[Health, str]:
+        coordinator, *_ = at_once(
+            partial(_coordinator_command, connections, nodes, handover.has_gpus),
+            partial(cluster_config.write_everywhere, connections, nodes),
+            partial(retire.undo_drain, connections),
+        )
         # Before the checks: idle nodes must be deleted even if another one is faulty.
         handover.complete(connections, home_device, tell)
         emit(Phase("Checking the cluster"))
-        retire.undo_drain(connections)
         proven = {node for node, machine_id in ids.items() if machine_id in record.proven}
         health = examine(connections, nodes, tell, spec=spec, proven=proven, patience=patience)
         if health.ok:
             proven.update(*(trial.nodes for trial in health.all_reduces))
             record.proven = {ids[node] for node in proven}
             record.save()
-        return health
+        return health, coordinator
+
+    def begin() -> None:
+        lease.take(machines)
+        emit(Phase("Setting the nodes up"))
+        _mark_applied(connections, "")
+        record.wants_setup = record.was_set_up = True
+        record.save()
+
+    def usher(admit: Callable[[str], None]) -> None:
+        def on_answer(node: str) -> None:
+            if node == FRONTEND:
+                begin()
+            admit(node)
+
+        access.wait_for_ssh(cloud, record, connections, emit, on_answer)
 
     with access.connections_to(record, machines) as connections:
         emit(Phase("Connecting"))
-        access.wait_for_ssh(cloud, record, connections, emit)
-        lease.take(machines)
         changes, log, health = dict.fromkeys(ids, 0), _last_log(record), None
-        # There is no telling what a user's own playbook reads.
-        if log and not (always or users_playbook(inventory)) and _applied(connections) == digest:
-            with suppress(CommandError):
-                health = check(ignore, 0)
+        # A cluster that is in use is left alone until all its nodes answer.
+        if is_in_use := record.was_set_up:
+            access.wait_for_ssh(cloud, record, connections, emit)
+            lease.take(machines)
+            # There is no telling what a user's own playbook reads.
+            may_skip = log and not (always or users_playbook(inventory))
+            if may_skip and _applied(connections) == digest:
+                with suppress(CommandError):
+                    health, coordinator = check(ignore, 0)
 
         if not (log and health and health.ok):
-            emit(Phase("Setting the nodes up"))
-            _mark_applied(connections, "")
-            # A login's environment is fixed when it connects, and the playbook changes it.
-            connections.close()
-            record.wants_setup = record.was_set_up = True
-            record.save()
+            if is_in_use:
+                begin()
             log, ssh_config = _new_log(record), access.ssh_config(connections)
-            changes = run_playbook(inventory, ids.keys(), ssh_config, log, emit, needs_proof)
-            health = check(emit, _JOIN_SECONDS)
+            changes = run_playbook(
+                inventory,
+                ids.keys(),
+                ssh_config,
+                log,
+                emit,
+                needs_proof,
+                usher=None if is_in_use else usher,
+            )
+            # A login's environment is fixed when it connects, and the playbook has changed it.
+            connections.close()
+            health, coordinator = check(emit, _JOIN_SECONDS)
             if not health.ok:
                 raise NotReadyError("\n".join(map(str, health.findings)))
             _mark_applied(connections, digest)
 
         for node, count in changes.items():
             emit(NodeProgress(node, "ready" if count else "ready, unchanged", "done"))
-        coordinator = _coordinator_command(connections, nodes, handover.has_gpus)
         return SetupReport(changes, health.all_reduces, coordinator, log)
 
 

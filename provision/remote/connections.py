@@ -1,16 +1,14 @@
 """SSH connections to a cluster's nodes, all of them through the frontend."""
 
 import logging
-import secrets
 import select
 import shlex
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Self
 
 import paramiko
@@ -32,6 +30,15 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 _CONNECT_SECONDS = 10
 _WINDOW_BYTES = 16 << 20  # The default would hold a distant cluster to about 20 MB/s.
 _LOST = (OSError, EOFError, paramiko.SSHException)
+# A file that is right already is left alone, so that a full disk is then no obstacle.
+_PUT = """
+put() {
+    printf %s "$2" | cmp -s - "$1" && return
+    partial=$(dirname -- "$1")/.$(basename -- "$1").$$
+    mkdir -p -- "$(dirname -- "$1")" && printf %s "$2" > "$partial" && mv -- "$partial" "$1" ||
+        { rm -f -- "$partial"; exit 1; }
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -151,26 +158,17 @@ class Connections:
 
     def write(self, node: str, path: str, text: str) -> None:
         """Atomically gives a file these contents. A relative path starts at the user's home."""
-        content, target = text.encode(), PurePosixPath(path)
-        partial = str(target.with_name(f".{target.name}.{secrets.token_hex(4)}"))
-        with self._talking_to(node) as transport:
-            sftp = paramiko.SFTPClient.from_transport(transport)
-            assert sftp is not None
-            with sftp:
-                with suppress(FileNotFoundError), sftp.open(path) as file:
-                    if file.read() == content:
-                        return
-                try:
-                    with sftp.open(partial, "w") as file:
-                        file.write(content)
-                    sftp.posix_rename(partial, path)
-                except OSError as error:
-                    with suppress(OSError):
-                        sftp.remove(partial)
-                    raise CommandError(
-                        f"Could not write {path} on {node}: {error}.",
-                        "Check with `df -h ~` there that the disk is not full.",
-                    ) from None
+        self.write_all(node, {path: text})
+
+    def write_all(self, node: str, files: Mapping[str, str]) -> None:
+        """In one command, where SFTP takes ten round trips for each file."""
+        calls = [shlex.join(["put", path, text]) for path, text in files.items()]
+        done = self.run(node, "sh", "\n".join([_PUT, *calls, ""]))
+        if done.returncode != 0:
+            raise CommandError(
+                f"Could not write {' or '.join(files)} on {node}: {done.stderr.strip()[-300:]}",
+                "Check with `df -h ~` there that the disk is not full.",
+            )
 
     @contextmanager
     def _talking_to(self, node: str) -> Iterator[paramiko.Transport]:

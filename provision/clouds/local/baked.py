@@ -18,10 +18,7 @@ class BakedImages:
         self._settings = settings
 
     def find(self, key: str) -> BakedImage | None:
-        snapshots = self._hosts.snapshots(self._ours | {_KEY: key})
-        # One on an older node image would boot by older rules.
-        current = (s for s in snapshots if s.labels[_BASE] == image_name(s.labels[tags.IMAGE]))
-        return next(map(self._image, current), None)
+        return next(map(self._image, self._hosts.snapshots(self._ours | {_KEY: key})), None)
 
     def survey(self, *, everywhere: bool = False) -> list[BakedImage]:
         snapshots = [s for s in self._hosts.snapshots(self._ours) if _KEY in s.labels]

@@ -10,7 +10,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
 
-from provision.clouds.local.engine import DATA, MTU, Engine
+from provision.clouds.local.engine import DATA, FILES, MTU, Engine
 from provision.errors import NoCapacityError
 
 _ADDRESS_LABEL = "provision:address"
@@ -202,7 +202,8 @@ class Hosts:
             *(f"--volume={folder}:{folder}:ro" for folder in request.read_only_folders),
             *_flags("--label=", labels),
             *_flags("--env=", boot),
-            *(request.image, "/usr/local/sbin/node-boot"),
+            # Not part of the image, so that one baked by an earlier release boots by today's rules.
+            *(request.image, "sh", "-c", (FILES / "node-boot.sh").read_text()),
         ]
 
 

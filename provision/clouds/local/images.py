@@ -20,8 +20,8 @@ PACKAGES = (
 
 def image_name(system: str) -> str:
     """Changes with the recipe, so that an upgrade never boots an outdated image."""
-    scripts = [(FILES / name).read_text() for name in ("image-setup.sh", "node-boot.sh")]
-    recipe = hashlib.sha256(repr([PACKAGES, scripts]).encode()).hexdigest()[:12]
+    script = (FILES / "image-setup.sh").read_text()
+    recipe = hashlib.sha256(repr([PACKAGES, script]).encode()).hexdigest()[:12]
     return f"localhost/provision-node:{system}-{recipe}"
 
 

@@ -75,7 +75,7 @@ def _command(names: list[str], on_gpu: bool) -> list[str]:
     return [
         *("srun", "--job-name=provision-trial", "--immediate=10", f"--time={_MINUTES}"),
         *(f"--nodelist={','.join(names)}", f"--nodes={len(names)}", "--ntasks-per-node=1"),
-        *("--kill-on-bad-exit", *["--gres=gpu:1"] * on_gpu),
+        *("--exclusive", "--kill-on-bad-exit", *["--gres=gpu:1"] * on_gpu),
         # By its path, since the user may have put another Python first.
         *("/opt/provision/env/bin/python3", "-", *["--gpu"] * on_gpu),
     ]

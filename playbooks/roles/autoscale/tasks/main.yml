@@ -3,6 +3,10 @@
   ansible.builtin.meta: end_host
   when: cluster_joining and inventory_hostname == cluster_frontend
 
+- name: A fixed cluster has no autoscaler
+  ansible.builtin.meta: end_role
+  when: slurm_elastic_nodes | length == 0
+
 # provision itself follows after the playbook, and starts the service.
 - name: Install the autoscaler's hooks
   node_files:

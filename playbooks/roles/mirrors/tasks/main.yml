@@ -8,6 +8,10 @@
     certificates: "{{ mirrors_ca_certificates }}"
   register: mirrors_set
 
-- name: Take up the new proxy
-  ansible.builtin.include_tasks: reconnect.yml
-  when: mirrors_set.proxy_changed
+- name: The connection may stay
+  ansible.builtin.meta: end_role
+  when: not mirrors_set.proxy_changed
+
+# sudo reads the proxy when it starts, and one root process may serve a whole connection.
+- name: Log in again
+  ansible.builtin.meta: reset_connection

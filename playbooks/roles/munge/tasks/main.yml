@@ -1,13 +1,11 @@
-# Text, because Ansible cannot carry the package's own binary key in a variable.
-- name: Make and read the cluster's munge key  # noqa: run-once[task]
-  ansible.builtin.shell: |
-    set -e
-    umask 077
-    cd /etc/munge
-    [ -e cluster.key ] || { openssl rand -base64 -out cluster.key.new 96; mv cluster.key.new cluster.key; }
-    cat cluster.key
+- name: The frontend has made the key, for its database
+  ansible.builtin.meta: end_role
+  when: inventory_hostname == cluster_frontend
+
+- name: Read the cluster's munge key  # noqa: run-once[task]
+  ansible.builtin.command: cat /etc/munge/cluster.key
   register: munge_key
-  changed_when: false  # A new key shows in the next task.
+  changed_when: false
   check_mode: false
   no_log: true
   delegate_to: "{{ cluster_frontend }}"

@@ -1,11 +1,12 @@
 packages_as_frontend: "{{ packages_for_image or inventory_hostname == cluster_frontend }}"
 packages_as_compute: "{{ packages_for_image or inventory_hostname != cluster_frontend }}"
-packages_serve_nfs: >-
-  {{ packages_for_image or packages_as_frontend and (slurm_elastic_nodes or node_nfs_clients) | length > 0 }}
+# A guess, before the nodes have met: a /home that is a mount of somebody else's may be shared already.
+packages_expect_nfs: "{{ packages_for_image or node.home_source == '' or home_disk_device != '' }}"
+packages_serve_nfs: "{{ packages_as_frontend and (packages_expect_nfs or slurm_elastic_nodes | length > 0) }}"
 packages_wanted: >-
   {{ packages_common + software_apt
      + (packages_frontend + packages_database[node.system] if packages_as_frontend else [])
      + (packages_compute if packages_as_compute else [])
      + (packages_nfs_server if packages_serve_nfs else [])
-     + (packages_nfs_client if packages_for_image or inventory_hostname in node_nfs_clients else [])
+     + (packages_nfs_client if packages_as_compute and packages_expect_nfs else [])
      + software_modules | select('in', packages_of_modules) | map('extract', packages_of_modules) | flatten }}

@@ -1,4 +1,7 @@
+- name: A home that is shared by other means needs no NFS
+  ansible.builtin.meta: end_role
+  when: not (shared_home_clients | length > 0 if inventory_hostname == cluster_frontend else shared_home_is_mounted)
+
 - name: Share /home over NFS
   ansible.builtin.include_tasks:
     file: "{{ 'serve' if inventory_hostname == cluster_frontend else 'mount' }}.yml"
-  when: inventory_hostname in node_nfs_clients or inventory_hostname == cluster_frontend and node_nfs_clients | length > 0

@@ -1,10 +1,6 @@
 # Settings to add to slurm.conf, or to put in place of ours.
 slurm_overrides: {}
 
-# Nodes that exist only while jobs need them, by name. Each has `group`, `gpu_model`, `gpu_count` and
-# `size` (Slurm's CPUs, RealMemory and so on), and may have `cpu_vendor` and `local_gb`.
-slurm_elastic_nodes: {}
-
 # By `node_group`: further `features`, the `disk` in GB, and a simulated node's `cpus` and `memory` in MB.
 slurm_groups: {}
 

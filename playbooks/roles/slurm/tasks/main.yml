@@ -20,7 +20,7 @@
 
 - name: Decide what Slurm may schedule  # noqa: run-once[task]
   ansible.builtin.set_fact:
-    slurm_conf: "{{ lookup('template', 'slurm.conf.j2') }}"
+    slurm_conf: "{{ slurm_conf_template }}"
   run_once: true
   when: not cluster_joining
 
@@ -30,24 +30,19 @@
     files: >-
       {{ slurm_files | combine(slurm_frontend_files if inventory_hostname == cluster_frontend else {},
                                slurm_compute_files if inventory_hostname in groups.slurm_compute else {}) }}
-    private: "{{ {'/etc/slurm/slurmdbd.conf': slurm_accounting_conf} if inventory_hostname == cluster_frontend else {} }}"
-    owner: slurm
 
-- name: Start accounting on the frontend, and restart logind on the others
+- name: Start Slurm's controller on the frontend, and restart logind on the others
   daemon:
-    name: "{{ 'slurmdbd' if inventory_hostname == cluster_frontend else 'systemd-logind' }}"
-    files:
-      - /etc/slurm/slurmdbd.conf
-      - /etc/systemd/system/slurmdbd.service.d/provision.conf
-      - /etc/systemd/logind.conf.d/provision.conf
+    name: "{{ 'slurmctld' if inventory_hostname == cluster_frontend else 'systemd-logind' }}"
+    needs: "{{ ['slurmdbd'] if inventory_hostname == cluster_frontend else [] }}"
+    files: >-
+      {{ ['/etc/slurm/slurm.conf', '/etc/munge/munge.key'] if inventory_hostname == cluster_frontend
+         else ['/etc/systemd/logind.conf.d/provision.conf'] }}
 
-- name: Start Slurm's controller
-  daemon:
-    name: slurmctld
-    files: [/etc/slurm/slurm.conf, /etc/munge/munge.key]
-  when: inventory_hostname == cluster_frontend
+- name: A joining node's worker is started once its peers know the node
+  ansible.builtin.meta: end_role
+  when: inventory_hostname not in groups.slurm_compute or cluster_joining
 
-# A joining node's is started once its peers know the node.
 - name: Start Slurm's worker
   daemon:
     name: slurmd
@@ -57,4 +52,3 @@
       - /etc/slurm/cgroup.conf
       - /etc/munge/munge.key
       - /etc/systemd/system/slurmd.service.d/provision.conf
-  when: inventory_hostname in groups.slurm_compute and not cluster_joining

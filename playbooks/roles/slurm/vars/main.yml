@@ -28,24 +28,23 @@ slurm_frontend_files:
   /etc/slurm/job_submit.lua: |
     local cluster = {{ slurm_partitions | slurm_lua_facts(slurm_layout) }}
     {{ lookup('file', 'job_submit.lua') }}
-  /etc/systemd/system/provision-accounting.service: "{{ lookup('file', 'provision-accounting.service') }}"
-  /etc/systemd/system/slurmdbd.service.d/provision.conf: |
-    [Unit]
-    Requires=provision-accounting.service
-    After=provision-accounting.service munge.service
-    [Service]
-    Environment=MYSQL_UNIX_PORT=/run/provision-accounting/socket
-    # The controller's first start fails unless it gets an answer.
-    ExecStartPost=bash -c 'until (: < /dev/tcp/127.0.0.1/6819) 2> /dev/null; do sleep 0.1; done'
-    TimeoutStartSec=300
-    Restart=on-failure
-  /etc/systemd/system/slurmctld.service.d/provision.conf: |
-    [Unit]
-    After=slurmdbd.service
 
 slurm_compute_files:
-  /etc/slurm/gres.conf: "{{ lookup('template', 'gres.conf.j2') }}"
-  /etc/slurm/task-prolog: "{{ lookup('template', 'task-prolog.j2') }}"
+  /etc/slurm/gres.conf: |
+    # Written by provision, which will overwrite any change.
+    {% for device in node.gpu_devices[:node_gpu_count] %}
+    Name=gpu {{ 'Type=' ~ node_gpu_model if node_gpu_model else '' }} File={{ device }}
+    {% endfor %}
+  /etc/slurm/task-prolog: |
+    #!/bin/sh
+    # Written by provision. Tells gloo and NCCL this node's cluster interface, unless the job chose.
+    # It is set for each task because nodes of different types name their interfaces differently.
+    {% if node.interface %}
+    [ -e "/sys/class/net/${GLOO_SOCKET_IFNAME%%,*}/address" ] || echo "export GLOO_SOCKET_IFNAME={{ node.interface }}"
+    [ -n "$NCCL_SOCKET_IFNAME" ] && [ "$NCCL_SOCKET_IFNAME" != "$PROVISION_INTERFACE" ] ||
+        echo "export NCCL_SOCKET_IFNAME={{ node.interface }}"
+    echo "export PROVISION_INTERFACE={{ node.interface }}"
+    {% endif %}
   /etc/slurm/prolog: "{{ lookup('file', 'prolog.sh') }}"
   /etc/slurm/epilog: "{{ lookup('file', 'prolog.sh') }}"
   /usr/local/lib/provision/gpu_stats.py: "{{ lookup('file', 'gpu_stats.py') }}"
@@ -56,7 +55,7 @@ slurm_compute_files:
     RequiresMountsFor=/home
     After=munge.service
     [Service]
-    {% if inventory_hostname in node_nfs_clients %}
+    {% if shared_home_is_mounted %}
     # Fails, to be tried again, so that the boot need not wait for the frontend.
     ExecStartPre=findmnt --types nfs4 --mountpoint /home
     {% endif %}
@@ -70,12 +69,13 @@ slurm_compute_files:
     RemoveIPC=no
 
 slurm_layout: "{{ groups.slurm_compute | map('extract', hostvars) | slurm_nodes(slurm_elastic_nodes, slurm_groups) }}"
-slurm_accounting_conf: |
-  AuthType=auth/munge
-  DbdHost=localhost
-  SlurmUser=slurm
-  PidFile=/run/slurmdbd.pid
-  LogFile=/var/log/slurm/slurmdbd.log
-  StorageType=accounting_storage/mysql
-  StorageHost=localhost
-  StorageUser=slurm
+slurm_conf_template: |
+  # Written by provision, which will overwrite any change.
+  {% set nodes = slurm_layout %}
+  {% for key, value in (slurm_settings | combine(nodes | slurm_job_defaults, slurm_overrides)).items() if value != "" %}
+  {{ key }}={{ value }}
+  {% endfor %}
+
+  {% for line in nodes | slurm_node_lines + slurm_partitions | slurm_partition_lines(nodes) %}
+  {{ line }}
+  {% endfor %}

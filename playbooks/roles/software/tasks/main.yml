@@ -2,7 +2,7 @@
   node_files:
     name: software
     files: >-
-      {{ software_files | combine(lookup('template', 'modulefiles.lua.j2') | modulefiles(software_versions)) }}
+      {{ software_files | combine(software_python_files, software_modulefiles | modulefiles(software_versions)) }}
     # Of all start-up files, bash reads only this one for `ssh HOST COMMAND`, and soon leaves it.
     first_lines:
       /etc/bash.bashrc: "[ ! -r /etc/provision/shell.sh ] || . /etc/provision/shell.sh"
@@ -18,7 +18,11 @@
         {{ name }}="{{ value }}"
         {% endfor %}
 
+- name: apt has brought all that was asked for
+  ansible.builtin.meta: end_role
+  when: software_modules | difference(['gcc', 'cuda']) | length == 0
+  tags: [install]
+
 - name: Install the optional software
   ansible.builtin.include_tasks: optional.yml
-  when: software_modules | difference(['gcc', 'cuda']) | length > 0
   tags: [install]

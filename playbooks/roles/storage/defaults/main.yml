@@ -1,6 +1,3 @@
-# Further paths to /scratch and to /reference.
-storage_scratch_paths: []
-storage_reference_paths: []
 # Folders or files on the computer that runs Ansible, by their name under /reference.
 storage_reference: {}
 

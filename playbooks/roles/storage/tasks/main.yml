@@ -8,10 +8,14 @@
       {{ dict((['/scratch'] + storage_scratch_paths) | product([storage_scratch_folder]) | list
               + (['/reference'] + storage_reference_paths) | product([storage_reference_folder]) | list) }}
 
+- name: Only the frontend holds reference data
+  ansible.builtin.meta: end_role
+  when: inventory_hostname != cluster_frontend or storage_reference | length == 0
+
 # A source that this computer lacks, as a colleague's may, leaves the copy as it is.
 - name: Copy the reference data
   reference_data:
     source: "{{ item.value }}"
     name: "{{ item.key }}"
     folder: "{{ storage_reference_folder }}"
-  loop: "{{ storage_reference | dict2items if inventory_hostname == cluster_frontend else [] }}"
+  loop: "{{ storage_reference | dict2items }}"

@@ -41,5 +41,3 @@ ExecStart=sh /etc/boot-script
 WantedBy=multi-user.target
 END
 systemctl enable boot-script.service
-
-install -m 755 /mnt/node-boot.sh /usr/local/sbin/node-boot

@@ -1,4 +1,3 @@
-#!/bin/sh
 # A node's first process. It does what cloud-init does on a cloud, then becomes systemd.
 set -eu
 
@@ -12,9 +11,12 @@ if [ "$(cat /var/lib/provision-booted 2> /dev/null)" != "$NODE_NAME" ]; then
     ssh-keygen -q -t ed25519 -N '' -f /run/host-key
     mv /run/host-key /etc/ssh/ssh_host_ed25519_key
     mv /run/host-key.pub /etc/ssh/ssh_host_ed25519_key.pub
-    if [ -n "$(ls -A /usr/local/share/ca-certificates)" ]; then
-        update-ca-certificates > /dev/null
-    fi
+    # It takes a second, and a baked image has been through it.
+    for authority in /usr/local/share/ca-certificates/*.crt; do
+        if [ -e "$authority" ] && [ ! -e "/etc/ssl/certs/$(basename "$authority" .crt).pem" ]; then
+            update-ca-certificates > /dev/null
+        fi
+    done
 
     if ! id "$NODE_USER" > /dev/null 2>&1; then
         groupadd --force --gid 1000 "$NODE_USER"

@@ -41,3 +41,8 @@ software_files:
     ssl_verify: /etc/ssl/certs/ca-certificates.crt
     channels: [{{ mirrors_conda_channel | to_json }}]
     notify_outdated_conda: false
+
+# Lets scripts import deeppool from their user's home.
+software_python_files: >-
+  {{ {python_home ~ '/env/lib/python' ~ python_version.split('.')[:2] | join('.') ~ '/site-packages/deeppool.pth':
+      'import os, sys; sys.path.append(os.path.expanduser("~/DeepPoolRuntime"))'} }}

@@ -1,0 +1,16 @@
+# Text, because Ansible cannot carry the package's own binary key in a variable.
+- name: Make the cluster's munge key
+  ansible.builtin.shell: |
+    set -e
+    umask 077
+    cd /etc/munge
+    [ -e cluster.key ] || { openssl rand -base64 -out cluster.key.new 96; mv cluster.key.new cluster.key; }
+    cmp -s cluster.key munge.key && [ "$(stat -c '%a %U' munge.key)" = '600 munge' ] ||
+        install -v -m 600 -o munge -g munge cluster.key munge.key
+  register: munge_made
+  changed_when: munge_made.stdout != ""
+
+- name: Start munge on the frontend
+  daemon:
+    name: munge
+    files: [/etc/munge/munge.key]
