@@ -17,7 +17,8 @@
     - {role: autostop, tags: [autostop]}
     - {role: mirrors, tags: [mirrors]}
     - {role: packages, tags: [packages, install]}
-    - {role: accounting, tags: [slurm, munge, install]}
+    - {role: munge_key, tags: [munge, install]}
+    - {role: accounting, tags: [slurm, install]}
     - {role: nvidia, tags: [nvidia, install]}
     - {role: nccl, tags: [nccl, install]}
     - {role: efa, tags: [efa, install]}

@@ -1,4 +1,7 @@
-"""python -m benchmarks.up [start] [up] [scale]: by default, all three. The last two need root."""
+"""python -m benchmarks.up [start] [up] [scale] [ways]: by default the first three.
+
+All but `start` need root.
+"""
 
 import os
 import re
@@ -7,13 +10,12 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.up import references
+from benchmarks.up import floor, ways
 from benchmarks.up.clusters import PROVISION, Bench, Run, timed
 from provision.clouds.local.engine import Engine
 from provision.views.timings import Timing, timings_text
 
 _ROUND_TRIP = 0.05
-_CONFIGURING = "Setting the nodes up"
 _PARTS = ("start", "up", "scale")
 
 
@@ -47,28 +49,38 @@ def idle_up(bench: Bench, round_trip: float = 0) -> float:
 def up(bare: Bench, baked: Bench) -> None:
     with bare.cluster() as cold:
         phases("A cold up", cold)
-        idle, packages = idle_up(bare), references.installed_packages()
-    floor = references.floor(bare, packages)
+        idle, packages = idle_up(bare), floor.installed_packages()
+    least = floor.floor(bare, packages)
     with baked.cluster() as quick:
         phases("From a baked image", quick)
-    stock = references.stock_ansible(baked)
-    ratio("cold up / floor", cold.seconds, floor, 1.5)
+    ours, stock = (ways.seconds(way, baked) for way in (ways.as_up_does, ways.stock))
+    ratio("cold up / floor", cold.seconds, least, 1.5)
     ratio("up from an image / cold up", quick.seconds, cold.seconds, 0.25)
     ratio("up with nothing to do / cold up", idle, cold.seconds, 0.1)
-    ratio("configuration / under stock Ansible", quick.phase(_CONFIGURING), stock, 0.5)
+    ratio("configuration / under stock Ansible", ours, stock, 0.5)
 
     with bare.cluster(round_trip=_ROUND_TRIP) as far_cold:
         far_idle = idle_up(bare, _ROUND_TRIP)
     with baked.cluster(round_trip=_ROUND_TRIP) as far_quick:
-        far_configuring = far_quick.phase(_CONFIGURING)
-    far_stock = references.stock_ansible(baked, _ROUND_TRIP)
+        phases("From a baked image, at a distance", far_quick)
+    far_ours, far_stock = (
+        ways.seconds(way, baked, _ROUND_TRIP) for way in (ways.as_up_does, ways.stock)
+    )
     print(f"\nWith {_ROUND_TRIP * 1000:.0f} ms between the user and the nodes:")
     ratio("cold up / the same without", far_cold.seconds, cold.seconds, 1.2)
     ratio("up from an image / the same without", far_quick.seconds, quick.seconds, 1.2)
     ratio("up with nothing to do / the same without", far_idle, idle, 1.2)
     ratio("up from an image / cold up", far_quick.seconds, far_cold.seconds, 0.25)
     ratio("up with nothing to do / cold up", far_idle, far_cold.seconds, 0.1)
-    ratio("configuration / under stock Ansible", far_configuring, far_stock, 0.5)
+    ratio("configuration / under stock Ansible", far_ours, far_stock, 0.5)
+
+
+def compare_ways(bare: Bench, baked: Bench) -> None:
+    for way in (ways.pipelining, ways.mitogen, ways.mitogen_on_frontend):
+        near, far = (ways.seconds(way, baked, trip) for trip in (0, _ROUND_TRIP))
+        print(f"{way.__name__}, from an image: {near:.1f} s, at a distance {far:.1f} s", flush=True)
+    for way in (ways.mitogen, ways.mitogen_in_step):
+        print(f"{way.__name__}, cold: {ways.seconds(way, bare):.1f} s", flush=True)
 
 
 def unshared_megabytes() -> float:
@@ -101,12 +113,12 @@ def scale(folder: Path) -> None:
 
 
 def main(parts: list[str]) -> None:
-    if set(parts) - set(_PARTS):
+    if set(parts) - {*_PARTS, "ways"}:
         sys.exit(__doc__)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
     if "start" in parts:
         start()
-    if not {"up", "scale"} & set(parts):
+    if parts == ["start"]:
         return
     # The engine must be started from this computer's own network, not from the distant one.
     with TemporaryDirectory(prefix="bench-", dir="/tmp") as scratch, Engine().session():
@@ -120,6 +132,8 @@ def main(parts: list[str]) -> None:
                 up(Bench(folder, "procps"), baked)
             if "scale" in parts:
                 scale(folder)
+            if "ways" in parts:
+                compare_ways(Bench(folder, "procps"), baked)
 
 
 if __name__ == "__main__":

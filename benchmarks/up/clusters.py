@@ -11,6 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.up.distance import distant
+from provision.clouds import Cloud, Machine, open_cloud
+from provision.events import ignore
+from provision.lifecycle import access
+from provision.lifecycle.locate import locate
+from provision.lifecycle.plan import alive
+from provision.lifecycle.state import Record
+from provision.remote import Connections
 
 PROVISION = (sys.executable, "-m", "provision")
 
@@ -23,9 +30,6 @@ class Run:
     @property
     def result(self) -> Any:
         return json.loads(self.output)
-
-    def phase(self, title: str) -> float:
-        return float(sum(t["seconds"] for t in self.result["timings"] if t["phase"] == title))
 
 
 def timed(
@@ -72,3 +76,20 @@ class Bench:
         finally:
             key = baked.result["images"]["frontend"]["key"]
             timed([*PROVISION, "images", "--cloud=local", f"--delete={key}", "--yes"])
+
+
+@dataclass(frozen=True)
+class Live:
+    cloud: Cloud
+    record: Record
+    machines: list[Machine]
+    connections: Connections
+
+
+@contextmanager
+def live_cluster() -> Iterator[Live]:
+    record = locate(Bench.name, None, ignore)
+    cloud = open_cloud(record.spec.cloud)
+    machines = alive(cloud.machines(record.identity))
+    with access.connections_to(record, machines) as connections:
+        yield Live(cloud, record, machines, connections)

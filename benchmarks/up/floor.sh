@@ -1,6 +1,6 @@
 #!/bin/sh
 # The floor: a node's packages, installed with the same tools and caches, and nothing configured.
-# Runs as root. Its settings come first on standard input, from references.py.
+# Runs as root. Its settings come first on standard input, from floor.py.
 set -eu
 export DEBIAN_FRONTEND=noninteractive SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 export PIP_CERT=$SSL_CERT_FILE PIP_CACHE_DIR=/var/cache/provision/pip

@@ -1,5 +1,6 @@
 """The trial job: one task per node, each adding its share to a sum that all must agree on."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -7,14 +8,15 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
-
 _VALUES = 8 << 20
 _TIMED_ROUNDS = 4
 
 
 def main() -> None:
+    gc.disable()  # It takes a tenth of the time that PyTorch needs to load.
+    import torch
+    import torch.distributed as dist
+
     rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     first_node = subprocess.check_output(["scontrol", "show", "hostnames"], text=True).split()[0]
     port = 20000 + int(os.environ["SLURM_JOB_ID"]) % 10000

@@ -6,6 +6,7 @@ Downloads follow the node's own pip settings, whether they came from the spec or
 import ast
 import json
 import sys
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +58,10 @@ class Installers:
     def pip(self, *arguments: str, index: str = "", required: bool = True) -> bool:
         """Installs into the environment, from `index` alone if that is given."""
         uv = [str(self.folder / "bin/uv"), "pip", "install", "-q", f"--python={self.python}"]
-        sources = {"UV_INDEX_URL": index} if index else self.pip_sources()
+        sources = {"UV_INDEX_URL": index} if index else self.pip_sources
         return self.run([*uv, *arguments], sources, required=required)
 
+    @cached_property
     def pip_sources(self) -> dict[str, str]:
         _, listed, _ = self._module.run_command([sys.executable, "-m", "pip", "config", "list"])
         pairs = (line.split("=", 1) for line in listed.splitlines() if "=" in line)

@@ -25,8 +25,9 @@ from provision.files import write_private
 # user's own Ansible settings stay out too.
 _PASSED_ON = ("HOME", "USER", "LOGNAME", "PYTHONPATH", "LD_LIBRARY_PATH", "AWX_ISOLATED_DATA_DIR")
 _SET_BY_RUNNER = ("ANSIBLE_CALLBACK_PLUGINS", "ANSIBLE_STDOUT_CALLBACK")
+LAUNCHER = Path(__file__).with_name("ansible_process.py")
 # Logged in as root from the start, a node runs one Python and not a second for `become`.
-_AS_ROOT = {"ansible_become": False, "ansible_python_interpreter": "sudo -nH /usr/bin/python3"}
+AS_ROOT = {"ansible_become": False, "ansible_python_interpreter": "sudo -nH /usr/bin/python3"}
 _ATTEMPTS = 3
 
 # Calls its argument with each node's name, once that node may be logged in to.
@@ -106,7 +107,7 @@ def _run(
 
     gates = scratch / "gates"
     gates.mkdir(exist_ok=True)
-    variables = inventory["all"]["vars"] | (_AS_ROOT if playbook.is_ours else {})
+    variables = inventory["all"]["vars"] | (AS_ROOT if playbook.is_ours else {})
     variables |= {"login_gates": str(gates)} if usher else {}
     everyone = inventory["all"] | {"vars": variables}
     write_private(scratch / "inventory.json", json.dumps({"all": everyone}))
@@ -129,7 +130,7 @@ def _run(
     # A user's playbook runs as they know it, since not every module gets along with Mitogen.
     config.env |= mitogen_settings() if playbook.is_ours else {}
     # Not found through PATH, which lacks our environment in a notebook's kernel.
-    config.command[:1] = [sys.executable, "-P", str(Path(__file__).with_name("ansible_process.py"))]
+    config.command[:1] = [sys.executable, "-P", str(LAUNCHER)]
 
     interrupted, ended = threading.Event(), threading.Event()
     runner = Runner(config, event_handler=listener, cancel_callback=interrupted.is_set)

@@ -10,6 +10,7 @@ from provision.events import Emit, NodeProgress, Step
 from provision.redaction import redact
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_HEADING = re.compile(r"\ATASK \[.*")
 
 
 class Listener:
@@ -26,10 +27,13 @@ class Listener:
         self._on_change = on_change
 
     def __call__(self, event: dict[str, Any]) -> bool:
-        if output := _clean(event.get("stdout", "")):
-            print(output, file=self._log, flush=True)
         data = event.get("event_data", {})
         node, task = data.get("host", ""), data.get("task", "")
+        if output := _clean(event.get("stdout", "")):
+            # Under Mitogen's free strategy, Ansible heads a result with another node's task.
+            title = " : ".join(filter(None, (data.get("role"), task)))
+            output = _HEADING.sub(lambda _: f"TASK [{title}]", output) if task else output
+            print(output, file=self._log, flush=True)
         match event.get("event"):
             case "playbook_on_play_start":
                 self._roles, self._role_of = {}, {}

@@ -1,9 +1,13 @@
 """`ansible-playbook`, tuned for many short tasks. It runs as a script, in a process of its own."""
 
 import _thread
+import functools
 import gc
 import os
+import sys
 import time
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
 
 
 def _end_with(leader: int) -> None:
@@ -16,11 +20,34 @@ def _end_with(leader: int) -> None:
         os._exit(1)
 
 
-def _unpin() -> None:
-    """Mitogen pins its processes to cores, which on two cores leaves Ansible one."""
-    from ansible_mitogen import affinity
+def _poll_less_as_tasks_last() -> None:
+    """Any fixed rate of looking for results makes short tasks slow, or long ones costly."""
+    from ansible import constants
 
+    last_task = time.monotonic()
+
+    def note_task() -> None:
+        nonlocal last_task
+        last_task = time.monotonic()
+        constants.DEFAULT_INTERNAL_POLL_INTERVAL = _QUICKEST_POLL
+
+    def slow_down() -> None:
+        while True:
+            time.sleep(_SLOWEST_POLL)
+            share = (time.monotonic() - last_task) / 20
+            constants.DEFAULT_INTERNAL_POLL_INTERVAL = min(_SLOWEST_POLL, _QUICKEST_POLL + share)
+
+    os.register_at_fork(after_in_parent=note_task)
+    _thread.start_new_thread(slow_down, ())
+
+
+def _tune_mitogen() -> None:
+    from ansible_mitogen import affinity, module_finder
+
+    # It would pin its processes to cores, which on two cores leaves Ansible one.
     affinity.policy = affinity.Policy()
+    # To find each module's imports, it would compile all of Ansible's helpers anew.
+    module_finder.compile = functools.cache(compile)
 
 
 def main() -> None:
@@ -33,11 +60,17 @@ def main() -> None:
         _thread.start_new_thread(_end_with, (leader,))
 
     os.register_at_fork(after_in_child=in_worker)
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000)  # Most of what Ansible makes, it keeps.
     from ansible.cli import playbook
 
-    _unpin()
-    playbook.main()
+    _poll_less_as_tasks_last()
+    _tune_mitogen()
+    try:
+        playbook.main()
+    except SystemExit as end:
+        # An orderly exit takes most of a second. Mitogen's process and the nodes' end with ours.
+        sys.stdout.flush()
+        os._exit(int(end.code or 0))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ class SlurmNode:
     state: str  # As sinfo prints it, such as "idle", "mixed" or "down*".
     gres: str
     reason: str
+    cpus: int = 1
 
     @property
     def is_healthy(self) -> bool:
@@ -35,8 +36,11 @@ def is_running(connections: Connections) -> bool:
 
 
 def nodes(connections: Connections) -> dict[str, SlurmNode]:
-    rows = _table(connections, ["sinfo", "--Node"], ["%N", "%T", "%G", "%E"])
-    return {row[0]: SlurmNode(*row) for row in rows}
+    rows = _table(connections, ["sinfo", "--Node"], ["%c", "%N", "%T", "%G", "%E"])
+    return {
+        name: SlurmNode(name, state, gres, reason, int(cpus))
+        for cpus, name, state, gres, reason in rows
+    }
 
 
 def jobs(connections: Connections, on_nodes: Sequence[str] = ()) -> list[QueuedJob]:

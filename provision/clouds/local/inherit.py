@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
+from provision.clouds.local.engine import DATA
 from provision.errors import Problem, SpecError
 from provision.spec import SYSTEMS, MirrorsSpec
 
@@ -34,13 +35,15 @@ def default_system() -> str:
     return own if own in SYSTEMS else [*same_family, *SYSTEMS][0]
 
 
-@cache  # apt takes half a second to answer.
+@cache
 def apt_archives(system: str) -> dict[str, str]:
     """This computer's archives of that distribution, by suite suffix: "", "-updates" and so on."""
     fields = "$(ORIGIN) $(RELEASE) $(REPO_URI)"
+    # Where apt is told to keep no index, as in container images, it takes a second to make one.
+    index = [f"-oDir::Cache::pkgcache={DATA / 'apt-index'}"] if os.access(DATA, os.W_OK) else []
     try:
         listed = subprocess.run(
-            ["apt-get", "indextargets", "--format", fields, "Identifier: Packages"],
+            ["apt-get", *index, "indextargets", "--format", fields, "Identifier: Packages"],
             capture_output=True,
             text=True,
             check=False,

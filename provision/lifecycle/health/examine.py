@@ -101,7 +101,8 @@ def _try_out(
         chosen += [node for node in idle if node.group == group and node.name in proven][:1]
     for node in chosen:
         emit(NodeProgress(node.name, "running the trial job"))
-    passed, findings = run_trials(connections, split_into_trials(chosen, torch_versions))
+    cpus = {name: state.cpus for name, state in states.items()}
+    passed, findings = run_trials(connections, split_into_trials(chosen, torch_versions), cpus)
     tried = {name for trial in passed for name in trial.nodes}
     if not findings and (busy := [n.name for n in compute if n.name not in (*proven, *tried)]):
         emit(Notice(f"Busy, so checked without a trial job: {', '.join(busy)}."))

@@ -49,13 +49,15 @@ def split_into_trials(
 
 
 def run_trials(
-    connections: Connections, trials: Sequence[tuple[list[str], bool]]
+    connections: Connections, trials: Sequence[tuple[list[str], bool]], cpus: Mapping[str, int]
 ) -> tuple[list[AllReduce], list[Finding]]:
     """Both lists are empty if a user's job got to the nodes first."""
     script = (asset_folder("playbooks") / "files/allreduce.py").read_text()
     passed: list[AllReduce] = []
     for names, on_gpu in trials:
-        result = connections.run(FRONTEND, _command(names, on_gpu), script, 60 * _MINUTES + 60)
+        # On one core the speed would be that core's, and local nodes would all share the same.
+        command = _command(names, on_gpu, min(cpus[name] for name in names))
+        result = connections.run(FRONTEND, command, script, 60 * _MINUTES + 60)
         if re.search(r"Unable to allocate resources: .*(busy|priority|Immediate)", result.stderr):
             return [], []
         rows = re.findall(r"(?m)^(\S+) (\w+) sum (\S+) (\S+) bytes/s (\S+)$", result.stdout)
@@ -71,11 +73,11 @@ def run_trials(
     return passed, []
 
 
-def _command(names: list[str], on_gpu: bool) -> list[str]:
+def _command(names: list[str], on_gpu: bool, cpus: int) -> list[str]:
     return [
         *("srun", "--job-name=provision-trial", "--immediate=10", f"--time={_MINUTES}"),
         *(f"--nodelist={','.join(names)}", f"--nodes={len(names)}", "--ntasks-per-node=1"),
-        *("--exclusive", "--kill-on-bad-exit", *["--gres=gpu:1"] * on_gpu),
+        *(f"--cpus-per-task={cpus}", "--kill-on-bad-exit", *["--gres=gpu:1"] * on_gpu),
         # By its path, since the user may have put another Python first.
         *("/opt/provision/env/bin/python3", "-", *["--gpu"] * on_gpu),
     ]

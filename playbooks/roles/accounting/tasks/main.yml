@@ -2,11 +2,6 @@
   ansible.builtin.meta: end_role
   when: not packages_as_frontend
 
-- name: Set up munge, without which no daemon of Slurm's starts
-  ansible.builtin.import_role:
-    name: munge
-    tasks_from: frontend.yml
-
 - name: Describe Slurm's database
   node_files:
     files:

@@ -1,4 +1,4 @@
-- name: The frontend has made the key, for its database
+- name: The frontend has its key already
   ansible.builtin.meta: end_role
   when: inventory_hostname == cluster_frontend
 

@@ -7,13 +7,15 @@ added to an environment in use, whereas another Python or PyTorch builds it anew
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.installers import Installers
+from ansible.module_utils.bytecode import ensure_compiled
+from ansible.module_utils.installers import CACHE, Installers
 
-# Users cannot write bytecode here. Compiling what training loads takes a fraction of compiling all.
+# Compiling what training loads takes a fraction of compiling all.
 _WARM_UP = """
 import numpy, torch, torch.distributed, torch.utils.data
 layer = torch.nn.Linear(1, 1)
@@ -38,7 +40,7 @@ def _build(installers: Installers, given: dict[str, Any]) -> None:
     python = str(interpreter / "bin/python3")
     installers.run([python, "-m", "venv", "--system-site-packages", "--without-pip", str(env)])
     # PyTorch's index supplies torch alone: it lags behind for everything else.
-    from_folder = "UV_FIND_LINKS" in installers.pip_sources() and installers.pip(
+    from_folder = "UV_FIND_LINKS" in installers.pip_sources and installers.pip(
         "--no-deps", "--no-index", given["torch"], required=False
     )
     if not from_folder:
@@ -50,7 +52,8 @@ def _install_packages(installers: Installers, given: dict[str, Any]) -> None:
     if companions := list(filter(_BUILT_LIKE_TORCH.match, given["packages"])):
         installers.pip(given["torch"], *companions, index=given["torch_index"], required=False)
     installers.pip(given["torch"], *given["packages"])
-    installers.run([installers.python, "-c", _WARM_UP])
+    warm_up = partial(installers.run, [installers.python, "-c", _WARM_UP])
+    ensure_compiled(Path(given["home"]), CACHE / "bytecode", warm_up)
 
 
 def main() -> None:
