@@ -41,7 +41,6 @@ _HOPELESS = {
     "BadConstraints": "no node has the features that it asks for",
     "launch failed requeued held": "it failed to launch, and Slurm has held it",
     "JobHoldMaxRequeue": "it was requeued too often, and Slurm has held it",
-    "job requeued in held state": "it is held, perhaps for powering its node off again and again",
 }
 _NO_NODES = ("ReqNodeNotAvail", "Nodes required for job are DOWN", "NodeDown")
 _QUEUE_COLUMNS = "JobID,JobArrayID,State,exit_code,TimeUsed,NodeList,RestartCnt,Reason"

@@ -117,6 +117,17 @@ def test_a_preempted_deeppool_job_resumes_from_its_checkpoint(user):
     assert re.search(r"(?s)Resumed from step [1-9].*is completed entirely", output), output
 
 
+def test_a_job_that_powers_its_node_off_is_counted_and_not_taken_for_preempted(user):
+    def losses():
+        holds = "sudo find /var/lib/provision -name holds.json -exec cat {} +"
+        return json.loads(user.on("frontend", holds))["job_losses"]
+
+    assert losses() == {}
+    job = user.submit("-w gpu-2", "sudo poweroff; sleep 600")
+    wait_until(lambda: losses() == {job: 1})
+    user.on("frontend", f"scancel {job}")
+
+
 def test_it_returns_to_zero(user):
     wait_until(lambda: compute_nodes(user) == [] == configured_addresses(user), 600)
     assert "gpu" not in user.on("frontend", "cat /etc/hosts /etc/ssh/ssh_known_hosts")

@@ -23,7 +23,6 @@ from tests.remote.stand_in import Frontend, write
         ("7|7|PENDING|0|0:00||1|BeginTime|", "7|7|NODE_FAIL|1:0|00:00:09|g", None, "restart 1"),
         ("7|7|PENDING|0|0:00||0|DependencyNeverSatisfied|", "", None, "can never start"),
         ("7|7|PENDING|0|0:00||1|launch failed requeued held|", "", None, "can never start"),
-        ("7|7|PENDING|0|0:00||3|job requeued in held state|", "", None, "powering its node off"),
         ("", "7|7|TIMEOUT|0:0|1-00:00:20|gpu-1", 124, "after 24:00:20. Ask for more with --time"),
         ("", "7|7|OUT_OF_MEMORY|0:125|00:00:02|gpu-1", 137, "Ask for more with --mem"),
         ("", "7|7|CANCELLED by 1000|0:0|00:00:00|None assigned", 143, "was cancelled"),

@@ -75,7 +75,8 @@ class Autoscaler:
         self._deleted: set[str] = set()  # Lists lag.
         self._failed: dict[str, str] = {}  # Nodes that Slurm has yet to be told of, and why.
         self._last_seen: dict[str, float] = {}
-        self._last_machine: dict[str, Machine] = {}  # By node, until its loss is looked into.
+        # By node, until its loss is looked into: its machine, and since when we know of that.
+        self._tenures: dict[str, tuple[Machine, float]] = {}
         self._preemptions: dict[str, tuple[float, float]] = {}  # By node, between which times.
 
     @property
@@ -112,7 +113,9 @@ class Autoscaler:
         if not self._batches:
             forget_departed(self._keys, self._listed)
         running = {machine.node: machine for machine in self._listed if machine.state == "running"}
-        self._last_machine |= running
+        for name, machine in running.items():
+            if name not in self._tenures or self._tenures[name][0].id != machine.id:
+                self._tenures[name] = (machine, time.time())
         self._last_seen |= dict.fromkeys(running, time.time())
         busy = {name for batch in self._batches for name in batch.names}.union(self._failed)
         self._roster.follow(self._ready(states), busy)
@@ -163,18 +166,20 @@ class Autoscaler:
             self._roster.publish()
 
     def _look_into_losses(self, reasons: dict[str, str]) -> None:
-        """Corrects what only looked like a preemption, and holds jobs that keep losing nodes."""
-        suspects = []
+        """Corrects what only looked like a preemption, and ends jobs that keep losing nodes."""
+        suspects: set[str] = set()
         for name, why in reasons.items():
             # One that we never saw running went with the whole cluster, as by `pause`.
-            if why in (PREEMPTED, VANISHED) and (machine := self._last_machine.pop(name, None)):
+            if why in (PREEMPTED, VANISHED) and name in self._tenures:
+                machine, since = self._tenures.pop(name)
                 if why == PREEMPTED and self._powered_itself_off(machine):
                     reasons[name] = POWERED_OFF
                 if reasons[name] != PREEMPTED:
-                    suspects.append(name)
-        for job in self._controller.running_jobs(suspects) if suspects else ():
-            if self._holds.job_lost_node(job) and self._controller.requeue(job, hold=True):
-                self._emit(Notice(f"Holding job {job}, whose nodes keep going down by themselves."))
+                    suspects |= self._controller.jobs_that_lost(name, since)
+        for job in sorted(suspects):
+            if self._holds.job_lost_node(job):
+                self._emit(Notice(f"Cancelling job {job}, whose nodes keep going down."))
+                self._controller.cancel(job)
 
     def _powered_itself_off(self, machine: Machine) -> bool:
         try:

@@ -3,7 +3,9 @@
 import os
 import re
 import subprocess
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from provision.errors import CommandError
@@ -107,14 +109,24 @@ class Controller:
         listed = _run("squeue", "--all", "--noheader", "-tFAILED", f"-w{node}", "--format=%i %e")
         return {job: float(end) for job, end in re.findall(r"(?m)^(\S+) (\d+)$", listed)}
 
-    def running_jobs(self, nodes: Collection[str]) -> list[str]:
-        on_nodes = f"-w{','.join(nodes)}"
-        return _run("squeue", "--all", "--noheader", "-tRUNNING", on_nodes, "--format=%i").split()
+    def jobs_that_lost(self, node: str, since: float) -> set[str]:
+        """A node that shuts down in good order has its jobs requeued at once, and others not."""
+        running = _run("squeue", "--all", "--noheader", "-tRUNNING", f"-w{node}", "--format=%i")
+        window = (f"--starttime=now-{int(time.time() - since) + 1}", "--endtime=now")
+        lost = ("--duplicates", "--state=NODE_FAIL", f"--nodelist={node}", "--format=JobID")
+        requeued = ""
+        with suppress(CommandError):  # Accounting may be down, which must not hold up the rest.
+            requeued = _run("sacct", "--allusers", "-XnP", *window, *lost)
+        return {*running.split(), *requeued.split()}
 
-    def requeue(self, job: str, *, hold: bool = False) -> bool:
+    def cancel(self, job: str) -> None:
+        with suppress(CommandError):  # It has ended meanwhile.
+            _run("scancel", job)
+
+    def requeue(self, job: str) -> bool:
         """Slurm refuses a job that is interactive, or that says `--no-requeue`."""
         try:
-            _run("scontrol", "requeuehold" if hold else "requeue", job)
+            _run("scontrol", "requeue", job)
         except CommandError:
             return False
         return True

@@ -55,7 +55,7 @@ class Holds(BaseModel):
         self.save()
 
     def lost(self, group: str) -> None:
-        """For what no one job is held for, such as an array whose every task powers off."""
+        """For what no one job is ended for, such as an array whose every task powers off."""
         now = time.time()
         recent = [when for when in self.losses.get(group, ()) if when > now - _LOSSES_KEPT_SECONDS]
         self.losses[group] = [*recent, now]
@@ -65,7 +65,7 @@ class Holds(BaseModel):
         self.save()
 
     def job_lost_node(self, job: str) -> bool:
-        """Whether to hold it now. Slurm would requeue a job that powers its node off for ever."""
+        """Whether to end it now. Slurm would requeue a job that powers its node off for ever."""
         self.job_losses[job] = self.job_losses.get(job, 0) + 1
         self.save()
         return self.job_losses[job] > _LOSSES_FORGIVEN

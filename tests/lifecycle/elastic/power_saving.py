@@ -1,5 +1,7 @@
 """A stand-in for slurmctld, with the node states of its power saving."""
 
+import time
+
 from provision.lifecycle.elastic.controller import REASON_PREFIX, NodeState
 
 _BASES = {"IDLE", "ALLOCATED", "DOWN"}
@@ -10,7 +12,8 @@ class FakeSlurm:
         self.flags = {name: {"IDLE", "CLOUD", "POWERED_DOWN"} for name in nodes}
         self.reasons = {}
         self.jobs = {}  # Their nodes, by id.
-        self.requeued, self.held = [], []
+        self.requeued, self.cancelled = [], []
+        self._node_failures = []  # As accounting has them.
         self.failed = {}  # Their nodes and when they ended, by id.
 
     def submit(self, *nodes, job=None):
@@ -50,6 +53,9 @@ class FakeSlurm:
     def awake(self):
         return [name for name, state in self.states().items() if state.is_on]
 
+    def _running_jobs(self, nodes):
+        return [job for job, has in self.jobs.items() if set(has) & set(nodes)]
+
     def _move(self, name, old, new):
         if old in self.flags[name]:
             self.flags[name] = self.flags[name] - {old} | {new}
@@ -66,7 +72,8 @@ class FakeSlurm:
         }
 
     def bar(self, nodes, reason):
-        for job in self.running_jobs(nodes):
+        for job in self._running_jobs(nodes):
+            self._node_failures += [(job, node, time.time()) for node in self.jobs[job]]
             self.finish(job)
             self.requeued.append(job)
         for name in nodes:
@@ -93,13 +100,16 @@ class FakeSlurm:
     def failed_jobs(self, node):
         return {job: ended for job, (nodes, ended) in self.failed.items() if node in nodes}
 
-    def running_jobs(self, nodes):
-        return [job for job, has in self.jobs.items() if set(has) & set(nodes)]
+    def jobs_that_lost(self, node, since):
+        lost = {job for job, on, when in self._node_failures if on == node and when >= since}
+        return lost.union(self._running_jobs([node]))
 
-    def requeue(self, job, *, hold=False):
+    def cancel(self, job):
         if job in self.jobs:
             self.finish(job)
-        else:
-            del self.failed[job]
-        (self.held if hold else self.requeued).append(job)
+        self.cancelled.append(job)
+
+    def requeue(self, job):
+        del self.failed[job]
+        self.requeued.append(job)
         return True

@@ -55,16 +55,19 @@ def test_a_job_that_failed_of_a_preemption_is_requeued_and_an_earlier_failure_is
 
 
 @pytest.mark.parametrize(("kind", "spot"), [("aws", True), ("gce", True), ("gce", False)])
-def test_a_job_that_powers_its_node_off_is_held_the_third_time(start_frontend, spot):
+def test_a_job_that_powers_its_node_off_is_cancelled_the_third_time(start_frontend, spot):
     frontend = start_frontend(group={"spot": spot})
     for _ in range(3):
         frontend.boot()
         frontend.later += 2 * 86400  # Too seldom for the group to be marked down.
         frontend.slurm.submit("gpu-1", job="7")
         frontend.settle()
+        assert frontend.slurm.cancelled == []
+        if spot:
+            frontend.slurm.bar(["gpu-1"], "it shut down")  # As the node does on its way down.
         frontend.power_off("gpu-1")
         frontend.settle()
-    assert (frontend.slurm.requeued, frontend.slurm.held) == (["7", "7"], ["7"])
+    assert frontend.slurm.cancelled == ["7"]
     assert (frontend.nodes(), frontend.slurm.reasons) == ([], {})
 
 
@@ -76,7 +79,7 @@ def test_a_job_is_requeued_however_often_it_is_preempted(start_frontend):
         frontend.settle()
         lose("gpu-1")
         frontend.settle()
-    assert (frontend.slurm.requeued, frontend.slurm.held) == (["7"] * 5, [])
+    assert (frontend.slurm.requeued, frontend.slurm.cancelled) == (["7"] * 5, [])
     assert frontend.slurm.reasons == {}
 
 

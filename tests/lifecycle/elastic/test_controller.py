@@ -11,13 +11,16 @@ echo "$format" | sed 's/%A/7/; s/%i/7_3/; s/%e/1700000000/'
 """
 
 
-def test_one_task_of_an_array_is_requeued_or_held_without_the_others(tmp_path, monkeypatch):
-    for name, script in {"squeue": SQUEUE, "scontrol": 'echo "$@" >> "$0.log"'}.items():
+def test_one_task_of_an_array_is_requeued_or_cancelled_without_the_others(tmp_path, monkeypatch):
+    log = f'echo "$@" >> {tmp_path}/log'
+    scripts = {"squeue": SQUEUE, "sacct": "echo 7_2", "scontrol": log, "scancel": log}
+    for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     controller = Controller()
-    (failed,), (running,) = controller.failed_jobs("gpu-1"), controller.running_jobs(["gpu-1"])
+    (failed,) = controller.failed_jobs("gpu-1")
     assert controller.requeue(failed)
-    assert controller.requeue(running, hold=True)
-    assert (tmp_path / "scontrol.log").read_text() == "requeue 7_3\nrequeuehold 7_3\n"
+    for job in sorted(controller.jobs_that_lost("gpu-1", since=0)):
+        controller.cancel(job)
+    assert (tmp_path / "log").read_text() == "requeue 7_3\n7_2\n7_3\n"
