@@ -16,7 +16,7 @@ Node = Annotated[str, typer.Option("--node", metavar="NODE", help="The node to u
 def ssh(
     cluster: options.Which = None, node: Node = "frontend", cluster_id: options.Id = None
 ) -> None:
-    """Open a shell on the frontend."""
+    """Open a shell on the frontend, or on another node."""
     from provision.api import connect
 
     _become(connect(cluster, id=cluster_id).ssh_command(node=node))
@@ -37,7 +37,7 @@ def execute(
     cluster_id: options.Id = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a command on the frontend, and exit with its status."""
+    """Run a command on the frontend or on other nodes, and exit with its status."""
     from provision.api import connect
 
     names, command = words or [], context.obj.command

@@ -110,7 +110,7 @@ def resume(
     cluster_id: options.Id = None,
     as_json: options.Json = False,
 ) -> None:
-    """Start a paused cluster."""
+    """Start a paused cluster, replace its dead nodes, and let your present address in."""
     from provision.lifecycle import power
     from provision.lifecycle.locate import locate
 

@@ -16,7 +16,9 @@ from provision.errors import InputError
 _CREDENTIALS = re.compile(r'(https?://(?:[^\s"/:@]*:)?)[^\s"/]*@')
 
 
-def example(cloud: Annotated[str, typer.Argument(metavar="CLOUD")] = "local") -> None:
+def example(
+    cloud: Annotated[str, typer.Argument(metavar="CLOUD", help="aws, gce or local.")] = "local",
+) -> None:
     """Print a spec to start from."""
     examples = {file.stem: file for file in sorted(asset_folder("configs").glob("*.yaml"))}
     if cloud not in examples:

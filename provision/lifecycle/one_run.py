@@ -87,7 +87,7 @@ def make_safe_to_destroy(record: Record, jobs: Sequence[JobRecord], emit: Emit) 
 
 
 def abandon(record: Record, emit: Emit) -> Destruction:
-    """The end of a `with` block: cancels our jobs, and saves what they have made."""
+    """The end of a `with` block: cancels all jobs, and saves what ours have made."""
     jobs = Workspace(record.folder, emit).records.all()
     if not jobs:
         return destroy(record, lambda what: True, emit)

@@ -74,7 +74,8 @@ def _default(field: FieldInfo) -> str:
         return "required"
     if field.default in (None, (), {}) or isinstance(field.default, Section):
         return ""
-    return f"`{TypeAdapter(field.rebuild_annotation()).dump_python(field.default)}`"
+    value = TypeAdapter(field.rebuild_annotation()).dump_python(field.default)
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
 if __name__ == "__main__":

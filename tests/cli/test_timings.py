@@ -1,3 +1,6 @@
+import io
+
+from provision.configure.ansible_events import Listener
 from provision.events import Notice, Phase, Step
 from provision.views.timings import Stopwatch, Timing, timings_text
 
@@ -23,3 +26,12 @@ def test_time_goes_to_phases_and_steps_but_not_to_waiting_for_an_answer():
         Timing("Checking", 2),
     ]
     assert timings_text(watch.timings()).splitlines()[-1].split() == ["In", "all", "11.0", "s"]
+
+
+def test_time_is_put_down_to_the_role_of_the_slowest_node():
+    events = []
+    listener = Listener(io.StringIO(), events.append, print)
+    starts = ["a packages", "b packages", "a nvidia", "a python", "b python", "a software"]
+    for node, role in map(str.split, starts):
+        listener({"event": "runner_on_start", "event_data": {"host": node, "role": role}})
+    assert [e for e in events if isinstance(e, Step)] == [Step("packages"), Step("python")]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,12 +14,13 @@ import pytest
 from provision.configure import ansible
 from provision.configure.inventory import build_inventory
 from provision.configure.node import Node
-from provision.errors import SetupError
+from provision.errors import SetupError, UnreachableError
 from provision.spec import MirrorsSpec, load_spec
 from tests.end_to_end.user import wait_until
 
 SPEC = load_spec({"name": "vgg", "cloud": "local", "compute": {"cpu": {}}})
 NODES = [Node("frontend", "127.0.0.1", "me", None), Node("cpu-1", "127.0.0.1", "me", None)]
+GATE = {"name": "Wait", "gate": {"folder": "{{ login_gates }}"}}
 
 
 @pytest.fixture
@@ -28,8 +30,21 @@ def play(tmp_path, monkeypatch):
         ansible, "asset_folder", lambda name: tmp_path if name == "playbooks" else assets(name)
     )
     (tmp_path / "ansible.cfg").write_text((assets("playbooks") / "ansible.cfg").read_text())
+    (tmp_path / "action_plugins").symlink_to(assets("playbooks") / "roles/login/action_plugins")
+    (tmp_path / "library").symlink_to(assets("playbooks") / "library")
+    (tmp_path / "roles").symlink_to(assets("playbooks") / "roles")
 
-    def play(*tasks, hosts="all", connection="local", mirrors=SPEC.mirrors, device=None, **more):
+    def play(
+        *tasks,
+        hosts="all",
+        connection="local",
+        mirrors=SPEC.mirrors,
+        device=None,
+        free=False,
+        then=None,
+        usher=None,
+        **more,
+    ):
         variables = {"ansible_python_interpreter": sys.executable}
         header = {
             "hosts": hosts,
@@ -37,12 +52,19 @@ def play(tmp_path, monkeypatch):
             "gather_facts": False,
             "vars": variables,
         }
-        (tmp_path / "site.yml").write_text(json.dumps([header | {"tasks": tasks}]))
+        first = header | {"tasks": tasks} | ({"strategy": "mitogen_free"} if free else {})
+        (tmp_path / "site.yml").write_text(json.dumps([first, *([header | then] if then else [])]))
         inventory = build_inventory(SPEC, NODES, mirrors, device, more)
         names, log = [node.name for node in NODES], tmp_path / "setup.log"
-        return ansible.run_playbook(inventory, names, Path("/dev/null"), log, print, print)
+        config = Path("/dev/null")
+        return ansible.run_playbook(inventory, names, config, log, print, print, usher=usher)
 
     return play
+
+
+def is_running(folder):
+    listed = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+    return str(folder / "site.yml") in listed
 
 
 def test_a_failure_names_node_task_real_error_and_log_but_no_password(play):
@@ -95,6 +117,39 @@ def test_after_a_dropped_connection_setup_goes_on_and_redoes_nothing(play, tmp_p
     assert [file.read_text() for file in tmp_path.glob("done-*")] == ["once\n"] * 2
 
 
+def test_a_node_is_set_up_as_soon_as_it_answers_and_no_sooner(play, tmp_path):
+    def usher(admit):
+        admit("frontend")
+        wait_until((tmp_path / "frontend").exists, 120)
+        assert not (tmp_path / "cpu-1").exists()
+        admit("cpu-1")
+
+    touch = {"name": "Touch", "shell": f"touch {tmp_path}/{{{{ inventory_hostname }}}}"}
+    assert play(GATE, touch, free=True, usher=usher) == {"frontend": 1, "cpu-1": 1}
+    log = (tmp_path / "setup.log").read_text()
+    assert re.findall(r"TASK \[(.*)\]\n(\w+):", log)[-1] == ("Touch", "changed")
+    assert ("Touch", "ok") not in re.findall(r"TASK \[(.*)\]\n(\w+):", log)
+
+
+def test_a_node_that_never_answers_ends_the_run_with_its_own_error(play, tmp_path):
+    def usher(admit):
+        admit("frontend")
+        wait_until((tmp_path / "started").exists, 120)
+        raise UnreachableError("cpu-1 does not answer over SSH.")
+
+    with pytest.raises(UnreachableError, match="cpu-1"):
+        play(GATE, {"shell": f"touch {tmp_path}/started"}, free=True, usher=usher)
+    wait_until(lambda: not is_running(tmp_path), 60)
+
+
+def test_no_node_is_configured_once_one_has_failed_to_install(play, tmp_path):
+    fails = {"name": "Install", "fail": None, "when": "inventory_hostname == 'cpu-1'"}
+    configure = {"roles": ["peers"], "tasks": [{"shell": f"touch {tmp_path}/configured"}]}
+    with pytest.raises(SetupError, match="failed on cpu-1, in the task 'Install'"):
+        play(fails, free=True, then=configure)
+    assert not (tmp_path / "configured").exists()
+
+
 def test_a_users_playbook_runs_last_with_stock_ansible(play, tmp_path):
     seen = "{{ lookup('file', '%s') }} {{ lookup('config', 'DEFAULT_STRATEGY') }}"
     task = {"copy": {"content": seen % (tmp_path / "ours"), "dest": str(tmp_path / "theirs")}}
@@ -111,16 +166,12 @@ def test_an_interrupted_run_leaves_no_process(play, tmp_path):
         wait_until((tmp_path / "started").exists)
         os.kill(os.getpid(), signal.SIGUSR1)
 
-    def is_left():
-        listed = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-        return str(tmp_path / "site.yml") in listed
-
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     threading.Thread(target=interrupt, daemon=True).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             play({"shell": f"cd {tmp_path}; touch started; until [ -e over ]; do sleep 1; done"})
-        wait_until(lambda: not is_left(), 60)
+        wait_until(lambda: not is_running(tmp_path), 60)
     finally:
         signal.signal(signal.SIGUSR1, before)
         (tmp_path / "over").touch()

@@ -50,3 +50,8 @@ def test_a_setup_differs_by_inventory_machines_and_our_own_files(tmp_path, monke
     (tmp_path / "runtime/cluster.py").touch()
     others.append(setup_digest({"a": 1}, ["i-1", "i-2"]))
     assert len({first, *others}) == 4
+
+
+def test_images_that_users_have_baked_are_still_found():
+    """Change this only with our package lists, and say then that images must be baked again."""
+    assert key() == "c5aa7aa6440efce7a664"

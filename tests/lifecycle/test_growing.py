@@ -5,6 +5,8 @@ import pytest
 import provision
 from provision.errors import SpecError, UnreachableError
 from provision.events import ignore
+from provision.lifecycle.access import FrontendLease
+from provision.lifecycle.locate import locate
 from provision.remote import Connections
 from tests.clouds.harness import point_at
 from tests.clouds.simulated_aws import SimulatedAws
@@ -24,9 +26,14 @@ def test_an_unreachable_new_node_leaves_the_rest_untouched(monkeypatch, tmp_path
     monkeypatch.setenv("PROVISION_HOME", str(tmp_path))
     monkeypatch.setattr(Connections, "open", dial)
     monkeypatch.setattr("provision.lifecycle.access._BOOT_SECONDS", 0)
+    monkeypatch.setattr(FrontendLease, "take", lambda *_: None)
+    monkeypatch.setattr("provision.lifecycle.setup.run_playbook", pytest.fail)
     with SimulatedAws() as aws:
         point_at(aws, monkeypatch)
         provision.up(spec(1), setup=False, on_event=ignore)
+        record = locate("vgg", None, ignore)
+        record.was_set_up = True
+        record.save()
         since = len(aws.calls)
         with pytest.raises(UnreachableError, match="gpu-2") as raised:
             provision.up(spec(2), on_event=ignore)

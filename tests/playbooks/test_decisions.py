@@ -1,10 +1,12 @@
 """The choices that the playbooks make in Python."""
 
+import re
 import sys
 from runpy import run_path
 from unittest.mock import Mock
 
 import pytest
+from ruamel.yaml import YAML
 
 from provision.assets import asset_folder
 
@@ -73,3 +75,36 @@ def test_no_task_puts_the_proxy_on_a_command_line():
     lines = [line for file in PLAYBOOKS.rglob("*.yml") for line in file.read_text().splitlines()]
     settings = [line for line in lines if line.lstrip().startswith("environment:")]
     assert settings and [line for line in settings if "mirrors_" in line] == []
+
+
+@pytest.mark.parametrize(
+    ("system", "user_id", "complaint"),
+    [
+        ("debian-12", 1000, None),
+        ("ubuntu-24.04", 1000, "It runs ubuntu-24.04. All nodes must run the same one of"),
+        ("debian-12", 1001, "me has the id 1001 here, but 1000 on the frontend."),
+    ],
+)
+def test_a_node_must_agree_with_the_frontend(monkeypatch, system, user_id, complaint):
+    monkeypatch.setitem(sys.modules, "ansible.module_utils.basic", Mock())
+    unfitness = run_path(str(PLAYBOOKS / "library/node_facts.py"))["unfitness"]
+    frontend = {"system": "debian-12", "user_id": "1000"}
+    found = unfitness({"system": system, "user_id": user_id}, frontend, "me")
+    assert found.startswith(complaint) if complaint else found is None
+    alone = {"system": "fedora-40", "user_id": 1000}
+    assert "It runs fedora-40" in unfitness(alone, alone, "me")
+
+
+def test_no_play_needs_a_variable_that_only_the_other_plays_roles_define():
+    def texts(play, pattern):
+        folders = [PLAYBOOKS / "roles" / entry["role"] for entry in play["roles"]]
+        return "\n".join(file.read_text() for role in folders for file in role.glob(pattern))
+
+    def defined(play):
+        variables = texts(play, "vars/**/*.yml") + "\n" + texts(play, "defaults/*.yml")
+        return set(re.findall(r"(?m)^(\w+):", variables))
+
+    plays = YAML(typ="safe").load(PLAYBOOKS / "site.yml")
+    for play, other in (plays, reversed(plays)):
+        assert defined(other)
+        assert defined(other) & set(re.findall(r"\w+", texts(play, "**/*.yml"))) == set()

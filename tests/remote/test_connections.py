@@ -65,3 +65,11 @@ def test_a_write_to_a_full_disk_leaves_the_old_file(node):
         with pytest.raises(CommandError, match="not full"):
             connections.write("frontend", "/mnt/file", "x" * 20_000)
         assert connections.run("frontend", "ls -A /mnt; cat /mnt/file").stdout == "file\nold\n"
+
+
+def test_written_text_stays_text(node):
+    files = {"-a b/$(x)'.txt": "-n $HOME `id` %s \\n 'é'\r\n\n", "empty": ""}
+    with node() as connections:
+        connections.write_all("frontend", files)
+        read = {path: connections.run("frontend", ["cat", "--", path]).check() for path in files}
+    assert {path: result.stdout for path, result in read.items()} == files

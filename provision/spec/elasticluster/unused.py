@@ -32,7 +32,7 @@ _REASONS = {
     r"image_sudo|image_user_sudo": "The login user can always become root with sudo.",
     r"user_key_name|user_key_private": "provision makes a key for the cluster; yours stays here.",
     r"allow_project_ssh_keys": "Project-wide keys are blocked; user_key_public logs in.",
-    r"image_userdata": "Run the script afterwards, with `provision exec --all`.",
+    r"image_userdata": "Run the script from `software.playbook`, or with `provision exec --all`.",
     r"accelerator_count|accelerator_type": "On EC2 the flavor decides the GPUs.",
     r"boot_disk_type|boot_disk_iops|boot_disk_device": "Root disks on EC2 are always plain gp3.",
     r"min_cpu_platform|local_ssd_count|local_ssd_interface|placement_group": (
