@@ -7,5 +7,11 @@
   become: true
   gather_facts: false
   any_errors_fatal: true
+  pre_tasks:
+    # The run is repeated after a dropped connection, and must then still get in.
+    - name: Go no further without every node
+      ansible.builtin.meta: end_play
+      when: ansible_play_hosts | length < ansible_play_hosts_all | length
+      tags: [always]
   roles:
     - {role: scrub, tags: [always]}

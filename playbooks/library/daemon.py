@@ -40,6 +40,8 @@ def main() -> None:
             _, log, _ = module.run_command(["journalctl", "--unit", unit, "-n", "15", "-o", "cat"])
             module.fail_json(msg=f"{unit} did not start:\n{log}")
 
+    for needed in () if module.check_mode else module.params["needs"]:
+        start("start", needed)
     stamp, versions = _LOADED / name, _versions(files)
     current = stamp.exists() and stamp.read_text() == versions and systemctl("is-active", name)
     enabled = systemctl("is-enabled", name)
@@ -53,8 +55,6 @@ def main() -> None:
     if any(file.startswith(_READ_BY_SYSTEMD) for file in files):
         systemctl("daemon-reload")
     systemctl("reset-failed", name)
-    for needed in module.params["needs"]:
-        start("start", needed)
     if module.params["wait"]:
         start(module.params["refresh"], name)
     else:

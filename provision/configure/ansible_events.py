@@ -47,6 +47,7 @@ class Listener:
             case "runner_on_failed" | "runner_on_unreachable" if not data.get("ignore_errors"):
                 self.failures.append(TaskFailure(node, task, _clean(_error_text(data["res"]))))
                 self._lost += [node] * (event["event"] == "runner_on_unreachable")
+                self._role_of.pop(node, None)
                 self._emit(NodeProgress(node, f"failed: {task}", "failed"))
             case "playbook_on_stats":
                 self.finished = set(data["ok"])

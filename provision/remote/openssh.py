@@ -39,6 +39,7 @@ def write_config(keys: Keys, targets: Iterable[Target]) -> Path:
         "  StrictHostKeyChecking yes",
         "  CheckHostIP no",
         "  UpdateHostKeys no",
+        "  ConnectionAttempts 3",  # sshd does not listen while setup reloads it.
         "  ServerAliveInterval 15",
         "  ServerAliveCountMax 8",
         "  LogLevel ERROR",

@@ -26,7 +26,7 @@
 
 - name: Write Slurm's files
   node_files:
-    name: slurm
+    name: slurm-files  # On older clusters, `slurm` also lists the files of `accounting`, which must stay.
     files: >-
       {{ slurm_files | combine(slurm_frontend_files if inventory_hostname == cluster_frontend else {},
                                slurm_compute_files if inventory_hostname in groups.slurm_compute else {}) }}
