@@ -1,4 +1,4 @@
-"""A frontend and a compute node, and the playbook run on them as a user would run it."""
+"""A frontend and a compute node, and the playbook run on them as `up` runs it."""
 
 import json
 import os
@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from provision.configure.ansible import AS_ROOT, LAUNCHER, mitogen_settings
 from tests.real_kernel.guest import USER, Guest, free_port
 
 ROOT = Path(__file__).parents[2]
@@ -78,17 +79,17 @@ class Cluster:
         }
         inventory, log = self.folder / "inventory.json", self.folder / "ansible.log"
         inventory.write_text(
-            json.dumps({"all": {"vars": settings | variables, "children": groups}})
+            json.dumps({"all": {"vars": settings | AS_ROOT | variables, "children": groups}})
         )
         done = subprocess.run(
             [
-                Path(sys.executable).with_name("ansible-playbook"),
+                *(sys.executable, "-P", LAUNCHER),
                 *("-i", "inventories/defaults.yml", "-i", inventory, "playbooks/site.yml"),
                 # PyTorch has nothing to do with the kernel, and takes long to unpack.
                 *("--skip-tags=python", *arguments),
             ],
             cwd=ROOT,
-            env=os.environ | {"ANSIBLE_LOG_PATH": str(log)},
+            env=os.environ | mitogen_settings() | {"ANSIBLE_LOG_PATH": str(log)},
             input="",
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

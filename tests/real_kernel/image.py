@@ -17,13 +17,8 @@ CLOUD_IMAGE = (
 )
 # Installing is slow under emulation, so only the NFS server is left to the playbook.
 AHEAD_OF_TIME = (
-    "munge",
-    "slurm-client",
-    "slurmctld",
-    "slurmd",
-    "python3-pip",
-    "rsync",
-    "nfs-common",
+    *("munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd", "python3-pip", "rsync", "lmod"),
+    *("tcc", "mariadb-server-core", "mariadb-client-core", "nfs-common"),
 )
 
 
