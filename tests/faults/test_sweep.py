@@ -18,10 +18,11 @@ def stage(story, open_account, join_crowd, monkeypatch):
 
 
 def sampled_stories():
-    """For each cloud, the two longest stories and one other."""
+    """For each cloud, the two longest stories and one other, and one that calls our functions."""
     longest = ["hard up", "elastic up"]
     others = random.Random(SEED).sample(sorted(STORIES.keys() - set(longest)), 2)
-    return [*product(["aws", "gce"], longest), ("aws", others[0]), ("gce", others[1])]
+    picked = [("aws", others[0]), ("gce", others[1]), ("gce", "scale in")]
+    return [*product(["aws", "gce"], longest), *dict.fromkeys(picked)]
 
 
 def play_all(stage, cases):
