@@ -18,7 +18,7 @@
         {{ name }}="{{ value }}"
         {% endfor %}
 
-- name: apt has brought all that was asked for
+- name: Stop if apt has brought all that was asked for
   ansible.builtin.meta: end_role
   when: software_modules | difference(['gcc', 'cuda']) | length == 0
   tags: [install]
