@@ -5,7 +5,8 @@
 # secret that the `scrub` role does not remove, and so can go into an image.
 - name: Install the software, each node at its own pace
   hosts: slurm_frontend:slurm_compute
-  strategy: "{{ 'mitogen_free' if 'mitogen' in lookup('config', 'DEFAULT_STRATEGY') else 'free' }}"
+  strategy: "{{ 'mitogen_' * ('mitogen' in lookup('config', 'DEFAULT_STRATEGY')) }}{{ install_pace }}"
+  vars: {install_pace: free}
   become: true
   gather_facts: false
   roles:

@@ -80,16 +80,14 @@ def pipelining(stage: Stage) -> float:
     return stage.time(command, stage.settings("playbooks/ansible.cfg"))
 
 
-def mitogen(stage: Stage) -> float:
-    command = [sys.executable, "-P", str(LAUNCHER), *stage.arguments(AS_ROOT)]
+def mitogen(stage: Stage, pace: str = "free") -> float:
+    arguments = stage.arguments(AS_ROOT | {"install_pace": pace})
+    command = [sys.executable, "-P", str(LAUNCHER), *arguments]
     return stage.time(command, stage.settings("playbooks/ansible.cfg") | mitogen_settings())
 
 
 def mitogen_in_step(stage: Stage) -> float:
-    site = stage.folder / "playbooks/site.yml"
-    lines = site.read_text().splitlines(keepends=True)
-    site.write_text("".join(line for line in lines if not line.startswith("  strategy:")))
-    return mitogen(stage)
+    return mitogen(stage, "linear")
 
 
 def mitogen_on_frontend(stage: Stage) -> float:

@@ -121,6 +121,7 @@ def _run(
             str(scratch / "inventory.json"),
         ],
         limit=playbook.limit,
+        extravars={"install_pace": "linear"} if _frontend_may_reboot(inventory) else None,
         settings={"suppress_output_file": True, "pexpect_timeout": 0.1},
         quiet=True,
     )
@@ -156,6 +157,12 @@ def _run(
     if crashes:
         raise crashes[0]
     return int(runner.rc)
+
+
+def _frontend_may_reboot(inventory: dict[str, Any]) -> bool:
+    """It does for some GPU drivers, which would cut off nodes that are in the middle of a task."""
+    frontends = inventory["all"]["children"]["slurm_frontend"]["hosts"].values()
+    return any(frontend.get("node_gpu_count") for frontend in frontends)
 
 
 def _environment(scratch: Path, ssh_config: Path) -> dict[str, str]:

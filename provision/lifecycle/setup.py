@@ -25,6 +25,7 @@ from provision.lifecycle.plan import members, node_names
 from provision.lifecycle.state import Record
 from provision.parallel import at_once
 from provision.remote import Connections
+from provision.remote.jump import SharedJump
 from provision.spec import FRONTEND
 
 _LOGS_KEPT = 10
@@ -111,7 +112,7 @@ def set_up(
         return health, coordinator
 
     def begin() -> None:
-        lease.take(machines)
+        at_once(partial(lease.take, machines), jump.open)
         emit(Phase("Setting the nodes up"))
         _mark_applied(connections, "")
         record.wants_setup = record.was_set_up = True
@@ -139,18 +140,13 @@ def set_up(
                     health, coordinator = check(ignore, 0)
 
         if not (log and health and health.ok):
-            if is_in_use:
-                begin()
-            log, ssh_config = _new_log(record), access.ssh_config(connections)
-            changes = run_playbook(
-                inventory,
-                ids.keys(),
-                ssh_config,
-                log,
-                emit,
-                needs_proof,
-                usher=None if is_in_use else usher,
-            )
+            with SharedJump(access.ssh_config(connections)) as jump:
+                if is_in_use:
+                    begin()
+                log, gates = _new_log(record), None if is_in_use else usher
+                changes = run_playbook(
+                    inventory, ids.keys(), jump.config, log, emit, needs_proof, usher=gates
+                )
             # A login's environment is fixed when it connects, and the playbook has changed it.
             connections.close()
             health, coordinator = check(emit, _JOIN_SECONDS)

@@ -10,16 +10,18 @@ import threading
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from provision.configure import ansible
 from provision.configure.inventory import build_inventory
 from provision.configure.node import Node
 from provision.errors import SetupError, UnreachableError
-from provision.spec import MirrorsSpec, load_spec
+from provision.spec import Gpus, MirrorsSpec, load_spec
 from tests.end_to_end.user import wait_until
 
 SPEC = load_spec({"name": "vgg", "cloud": "local", "compute": {"cpu": {}}})
 NODES = [Node("frontend", "127.0.0.1", "me", None), Node("cpu-1", "127.0.0.1", "me", None)]
+INSTALL_PLAY = YAML(typ="safe").load(ansible.asset_folder("playbooks") / "site.yml")[0]
 GATE = {"name": "Wait", "gate": {"folder": "{{ login_gates }}"}}
 
 
@@ -41,6 +43,8 @@ def play(tmp_path, monkeypatch):
         mirrors=SPEC.mirrors,
         device=None,
         free=False,
+        head=None,
+        nodes=NODES,
         then=None,
         usher=None,
         **more,
@@ -53,9 +57,11 @@ def play(tmp_path, monkeypatch):
             "vars": variables,
         }
         first = header | {"tasks": tasks} | ({"strategy": "mitogen_free"} if free else {})
+        if head:
+            first |= {"strategy": head["strategy"], "vars": variables | head["vars"]}
         (tmp_path / "site.yml").write_text(json.dumps([first, *([header | then] if then else [])]))
-        inventory = build_inventory(SPEC, NODES, mirrors, device, more)
-        names, log = [node.name for node in NODES], tmp_path / "setup.log"
+        inventory = build_inventory(SPEC, nodes, mirrors, device, more)
+        names, log = [node.name for node in nodes], tmp_path / "setup.log"
         config = Path("/dev/null")
         return ansible.run_playbook(inventory, names, config, log, print, print, usher=usher)
 
@@ -129,6 +135,14 @@ def test_a_node_is_set_up_as_soon_as_it_answers_and_no_sooner(play, tmp_path):
     log = (tmp_path / "setup.log").read_text()
     assert re.findall(r"TASK \[(.*)\]\n(\w+):", log)[-1] == ("Touch", "changed")
     assert ("Touch", "ok") not in re.findall(r"TASK \[(.*)\]\n(\w+):", log)
+
+
+def test_nodes_keep_in_step_only_with_a_frontend_that_has_a_gpu(play):
+    in_step_only = {"pause": {"seconds": 1}}
+    with_gpu = Node("frontend", "127.0.0.1", "me", Gpus("l4", 1), "frontend")
+    assert play(in_step_only, {"debug": None}, head=INSTALL_PLAY, nodes=[with_gpu, NODES[1]])
+    with pytest.raises(SetupError, match="not supported in the free strategy"):
+        play(in_step_only, head=INSTALL_PLAY)
 
 
 def test_a_node_that_never_answers_ends_the_run_with_its_own_error(play, tmp_path):

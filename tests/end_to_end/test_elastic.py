@@ -120,7 +120,8 @@ def test_a_preempted_deeppool_job_resumes_from_its_checkpoint(user):
 def test_a_job_that_powers_its_node_off_is_counted_and_not_taken_for_preempted(user):
     def losses():
         holds = "sudo find /var/lib/provision -name holds.json -exec cat {} +"
-        return json.loads(user.on("frontend", holds))["job_losses"]
+        runs = json.loads(user.on("frontend", holds))["job_losses"]
+        return {job: len(starts) for job, starts in runs.items()}
 
     assert losses() == {}
     job = user.submit("-w gpu-2", "sudo poweroff; sleep 600")

@@ -14,6 +14,7 @@ GONE = [
     "etc/ssh/ssh_host_ed25519_key",
     "etc/ssh/authorized_keys.ubuntu",
     "etc/munge/munge.key",
+    "var/lib/munge/munged.seed",
     "home/ubuntu/.ssh/authorized_keys",
     "root/.ssh/authorized_keys",
     "var/cache/provision/pip/http/1",

@@ -78,6 +78,7 @@ class Autoscaler:
         # By node, until its loss is looked into: its machine, and since when we know of that.
         self._tenures: dict[str, tuple[Machine, float]] = {}
         self._preemptions: dict[str, tuple[float, float]] = {}  # By node, between which times.
+        self._preempted_runs: set[tuple[str, str]] = set()
 
     @property
     def is_busy(self) -> bool:
@@ -167,17 +168,18 @@ class Autoscaler:
 
     def _look_into_losses(self, reasons: dict[str, str]) -> None:
         """Corrects what only looked like a preemption, and ends jobs that keep losing nodes."""
-        suspects: set[str] = set()
+        suspects: set[tuple[str, str]] = set()
         for name, why in reasons.items():
             # One that we never saw running went with the whole cluster, as by `pause`.
             if why in (PREEMPTED, VANISHED) and name in self._tenures:
                 machine, since = self._tenures.pop(name)
                 if why == PREEMPTED and self._powered_itself_off(machine):
                     reasons[name] = POWERED_OFF
-                if reasons[name] != PREEMPTED:
-                    suspects |= self._controller.jobs_that_lost(name, since)
-        for job in sorted(suspects):
-            if self._holds.job_lost_node(job):
+                runs = self._controller.runs_that_lost(name, since)
+                (self._preempted_runs if reasons[name] == PREEMPTED else suspects).update(runs)
+        # Accounting lists a run that lost one node under all of its nodes.
+        for job, start in sorted(suspects - self._preempted_runs):
+            if self._holds.job_lost_node(job, start):
                 self._emit(Notice(f"Cancelling job {job}, whose nodes keep going down."))
                 self._controller.cancel(job)
 

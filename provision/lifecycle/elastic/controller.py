@@ -109,15 +109,16 @@ class Controller:
         listed = _run("squeue", "--all", "--noheader", "-tFAILED", f"-w{node}", "--format=%i %e")
         return {job: float(end) for job, end in re.findall(r"(?m)^(\S+) (\d+)$", listed)}
 
-    def jobs_that_lost(self, node: str, since: float) -> set[str]:
-        """A node that shuts down in good order has its jobs requeued at once, and others not."""
-        running = _run("squeue", "--all", "--noheader", "-tRUNNING", f"-w{node}", "--format=%i")
+    def runs_that_lost(self, node: str, since: float) -> set[tuple[str, str]]:
+        """Each as its job and its start, since a requeued job keeps its id."""
+        # A node that shuts down in good order has its jobs requeued at once, and others not.
+        running = _run("squeue", "--all", "--noheader", "-tRUNNING", f"-w{node}", "--format=%i|%S")
         window = (f"--starttime=now-{int(time.time() - since) + 1}", "--endtime=now")
-        lost = ("--duplicates", "--state=NODE_FAIL", f"--nodelist={node}", "--format=JobID")
+        lost = ("--duplicates", "--state=NODE_FAIL", f"--nodelist={node}", "--format=JobID,Start")
         requeued = ""
         with suppress(CommandError):  # Accounting may be down, which must not hold up the rest.
             requeued = _run("sacct", "--allusers", "-XnP", *window, *lost)
-        return {*running.split(), *requeued.split()}
+        return set(re.findall(r"(?m)^(\S+)\|(\d+)$", f"{running}\n{requeued}"))
 
     def cancel(self, job: str) -> None:
         with suppress(CommandError):  # It has ended meanwhile.

@@ -25,7 +25,7 @@ class Holds(BaseModel):
     failures: dict[str, int] = {}  # In a row.
     losses: dict[str, list[float]] = {}  # When nodes went down by themselves.
     held: dict[str, tuple[float, str]] = {}  # Until when, and why.
-    job_losses: dict[str, int] = {}  # By job instead, however long ago.
+    job_losses: dict[str, set[str]] = {}  # By job instead, the starts of its runs that lost nodes.
 
     @classmethod
     def load(cls) -> "Holds":
@@ -64,11 +64,11 @@ class Holds(BaseModel):
             self._hold(group, times, _LONGEST_AFTER_FAILURE, why)
         self.save()
 
-    def job_lost_node(self, job: str) -> bool:
+    def job_lost_node(self, job: str, start: str) -> bool:
         """Whether to end it now. Slurm would requeue a job that powers its node off for ever."""
-        self.job_losses[job] = self.job_losses.get(job, 0) + 1
+        self.job_losses.setdefault(job, set()).add(start)
         self.save()
-        return self.job_losses[job] > _LOSSES_FORGIVEN
+        return len(self.job_losses[job]) > _LOSSES_FORGIVEN
 
     def _hold(self, group: str, times: int, longest: int, why: str) -> str:
         until = time.time() + min(_FIRST_SECONDS << min(times - 1, 20), longest)

@@ -60,6 +60,9 @@ class FakeSlurm:
         if old in self.flags[name]:
             self.flags[name] = self.flags[name] - {old} | {new}
 
+    def _run(self, job):
+        return job, str(self.requeued.count(job))  # The count stands for the time of its start.
+
     def _set_base(self, name, base):
         self.flags[name] = self.flags[name] - _BASES | {base}
 
@@ -73,7 +76,7 @@ class FakeSlurm:
 
     def bar(self, nodes, reason):
         for job in self._running_jobs(nodes):
-            self._node_failures += [(job, node, time.time()) for node in self.jobs[job]]
+            self._node_failures += [(self._run(job), node, time.time()) for node in self.jobs[job]]
             self.finish(job)
             self.requeued.append(job)
         for name in nodes:
@@ -100,9 +103,9 @@ class FakeSlurm:
     def failed_jobs(self, node):
         return {job: ended for job, (nodes, ended) in self.failed.items() if node in nodes}
 
-    def jobs_that_lost(self, node, since):
-        lost = {job for job, on, when in self._node_failures if on == node and when >= since}
-        return lost.union(self._running_jobs([node]))
+    def runs_that_lost(self, node, since):
+        lost = {run for run, on, when in self._node_failures if on == node and when >= since}
+        return lost.union(map(self._run, self._running_jobs([node])))
 
     def cancel(self, job):
         if job in self.jobs:

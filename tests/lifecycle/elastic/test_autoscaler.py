@@ -71,6 +71,18 @@ def test_a_job_that_powers_its_node_off_is_cancelled_the_third_time(start_fronte
     assert (frontend.nodes(), frontend.slurm.reasons) == ([], {})
 
 
+@pytest.mark.parametrize(("first", "counted"), [("power_off", {"7": {"0"}}), ("preempt", {})])
+def test_a_run_whose_nodes_go_one_by_one_counts_as_its_first_loss(start_frontend, first, counted):
+    frontend = start_frontend(group={"spot": True})
+    frontend.slurm.submit("gpu-1", "gpu-2", "gpu-3", job="7")
+    frontend.settle()
+    for node, lose in (("gpu-1", first), ("gpu-2", "power_off"), ("gpu-3", "power_off")):
+        getattr(frontend, lose)(node)
+        frontend.settle()
+    assert (frontend.slurm.requeued, frontend.slurm.cancelled) == (["7"], [])
+    assert Holds.load().job_losses == counted
+
+
 @both_clouds
 def test_a_job_is_requeued_however_often_it_is_preempted(start_frontend):
     frontend = start_frontend(group={"spot": True})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provision.assets import asset_folder
-from provision.configure.ansible import mitogen_settings
+from provision.configure.ansible import AS_ROOT, LAUNCHER, mitogen_settings
 from provision.configure.software import host_variables
 from provision.spec import Gpus, GroupSpec
 
@@ -114,12 +114,12 @@ class Machine:
         group = GroupSpec(nvidia=overrides)
         variables = host_variables(group, Gpus(model, 2)) if model else {}
         variables |= {"ansible_host": self._host.address, "ansible_user": "user", **self.variables}
-        variables["ansible_host_key_checking"] = False
+        variables |= {"ansible_host_key_checking": False, **AS_ROOT}
         inventory = self._keys.folder / "inventory.json"
         groups = {"slurm_frontend": {"hosts": {"gpu": variables}}, "slurm_compute": {"hosts": {}}}
         inventory.write_text(json.dumps({"all": {"children": groups}}))
         playbooks = asset_folder("playbooks")
-        command = [sys.executable, "-m", "ansible.cli.playbook", playbooks / "site.yml"]
+        command = [sys.executable, "-P", LAUNCHER, playbooks / "site.yml"]
         command += ["-i", asset_folder("inventories") / "defaults.yml", "-i", inventory]
         command += ["--tags", tags, "--private-key", self._keys.private_key]
         environment = {

@@ -13,6 +13,7 @@ _SECRETS = (
     "etc/ssh/ssh_host_*",
     "etc/ssh/authorized_keys.*",
     "etc/munge/*.key",
+    "var/lib/munge/*.seed",
     "etc/ssl/private/ssl-cert-snakeoil.key",
     "root/.ssh/*",
     "home/*/.ssh/*",
@@ -80,6 +81,8 @@ def scrub(root: Path, secrets: list[str]) -> None:
 def main() -> None:
     texts = {"type": "list", "elements": "str", "default": []}
     module = AnsibleModule(argument_spec={"secrets": texts | {"no_log": True}, "services": texts})
+    # These write a seed or a log as they end.
+    module.run_command(["systemctl", "stop", "slurmdbd", "provision-accounting", "munge"])
     for service in module.params["services"]:
         # Without a reload, so that the deadline holds until the node is stopped.
         disable = ["systemctl", "--no-reload", "disable", service]
