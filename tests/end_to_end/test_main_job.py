@@ -58,6 +58,11 @@ def test_jobs_get_memory_real_addresses_and_no_address_space_limit(user):
     assert seen.split() == ["unlimited", address, "gpu-1", "eth0", "eth0"]
 
 
+def test_slurm_knows_where_a_job_came_from(user):
+    shown = user.on("frontend", "srun -w gpu-1 sh -c 'scontrol show job $SLURM_JOB_ID'")
+    assert "AllocNode:Sid=frontend:" in shown
+
+
 def test_every_node_has_the_same_cluster_config(user):
     read = user.provision("exec", "--all", "--json", "--", "cat DeepPoolRuntime/clusterConfig.json")
     results = json.loads(read.stdout)

@@ -24,7 +24,11 @@
   ansible.builtin.shell: |
     set -e
     name={{ inventory_hostname | quote }} loopback='^127\.0\.1\.1\s'
-    [ "$(hostname)" = "$name" ] || { echo "$name" > /etc/hostname; hostname "$name"; echo named; }
-    ! grep "$loopback" /etc/hosts || sed -i "/$loopback/d" /etc/hosts
+    [ "$(hostname)" != "$name" ] || grep -q "$loopback" /etc/hosts || exit 0
+    [ "$(hostname)" = "$name" ] || { echo "$name" > /etc/hostname; hostname "$name"; }
+    ! grep -q "$loopback" /etc/hosts || sed -i "/$loopback/d" /etc/hosts
+    echo named
+    # Slurm learns where a job was submitted from the address that munge found at its start.
+    systemctl try-restart munge || true
   register: hosts_named
   changed_when: hosts_named.stdout != ""
