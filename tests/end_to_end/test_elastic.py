@@ -124,7 +124,8 @@ def test_a_job_that_powers_its_node_off_is_counted_and_not_taken_for_preempted(u
         return {job: len(starts) for job, starts in runs.items()}
 
     assert losses() == {}
-    job = user.submit("-w gpu-2", "sudo poweroff; sleep 600")
+    job = user.submit("-w gpu-2", "until [ -e off ]; do sleep 1; done; sudo poweroff; sleep 600")
+    user.on("frontend", "touch off")
     wait_until(lambda: losses() == {job: 1})
     user.on("frontend", f"scancel {job}")
 
