@@ -34,9 +34,12 @@
   roles:
     - {role: peers, tags: [always]}
     - {role: hosts, tags: [hosts]}
+    # Early: its controller takes a second to listen, and a client that is too soon sleeps for another.
+    - {role: slurm, tags: [slurm]}
     - {role: storage, tags: [storage, users]}
     - {role: users, tags: [users]}
     - {role: shared_home, tags: [shared_home]}
     - {role: munge, tags: [munge]}
-    - {role: slurm, tags: [slurm]}
     - {role: deeppool, tags: [deeppool]}
+    # Last, since a node takes jobs from then on.
+    - {role: slurm_worker, tags: [slurm]}

@@ -38,17 +38,3 @@
     files: >-
       {{ ['/etc/slurm/slurm.conf', '/etc/munge/munge.key'] if inventory_hostname == cluster_frontend
          else ['/etc/systemd/logind.conf.d/provision.conf'] }}
-
-- name: A joining node's worker is started once its peers know the node
-  ansible.builtin.meta: end_role
-  when: inventory_hostname not in groups.slurm_compute or cluster_joining
-
-- name: Start Slurm's worker
-  daemon:
-    name: slurmd
-    files:
-      - /etc/slurm/slurm.conf
-      - /etc/slurm/gres.conf
-      - /etc/slurm/cgroup.conf
-      - /etc/munge/munge.key
-      - /etc/systemd/system/slurmd.service.d/provision.conf
