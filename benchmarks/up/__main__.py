@@ -7,6 +7,7 @@ import os
 import re
 import statistics
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ from provision.clouds.local.engine import Engine
 from provision.views.timings import Timing, timings_text
 
 _ROUND_TRIP = 0.05
+_ROUNDS = 3
 _PARTS = ("start", "up", "scale")
 
 
@@ -42,37 +44,45 @@ def start() -> None:
         ratio(f"{name} / import boto3", median[name], median["import boto3"], 1)
 
 
-def idle_up(bench: Bench, round_trip: float = 0) -> float:
-    return statistics.median(bench.up(round_trip=round_trip).seconds for _ in range(3))
+def one_round(bare: Bench, baked: Bench, round_trip: float) -> dict[str, float]:
+    distance = ", at a distance" * bool(round_trip)
+    with bare.cluster(round_trip=round_trip) as cold:
+        phases(f"A cold up{distance}", cold)
+        idle, packages = bare.up(round_trip=round_trip), floor.installed_packages()
+    seconds = {"cold": cold.seconds, "idle": idle.seconds}
+    if not round_trip:
+        seconds["floor"] = floor.floor(bare, packages)
+    with baked.cluster(round_trip=round_trip) as quick:
+        phases(f"From a baked image{distance}", quick)
+    return seconds | {"baked": quick.seconds}
+
+
+def medians(title: str, rounds: Sequence[dict[str, float]]) -> dict[str, float]:
+    taken = {name: [each[name] for each in rounds] for name in rounds[0]}
+    spreads = (f"{name} {min(times):.1f} to {max(times):.1f} s" for name, times in taken.items())
+    print(f"\n{title}, medians of {len(rounds)} rounds ({', '.join(spreads)}):")
+    return {name: statistics.median(times) for name, times in taken.items()}
 
 
 def up(bare: Bench, baked: Bench) -> None:
-    with bare.cluster() as cold:
-        phases("A cold up", cold)
-        idle, packages = idle_up(bare), floor.installed_packages()
-    least = floor.floor(bare, packages)
-    with baked.cluster() as quick:
-        phases("From a baked image", quick)
-    ours, stock = (ways.seconds(way, baked) for way in (ways.as_up_does, ways.stock))
-    ratio("cold up / floor", cold.seconds, least, 1.5)
-    ratio("up from an image / cold up", quick.seconds, cold.seconds, 0.25)
-    ratio("up with nothing to do / cold up", idle, cold.seconds, 0.1)
-    ratio("configuration / under stock Ansible", ours, stock, 0.5)
+    # In turns, since the computer's speed drifts.
+    rounds = [[one_round(bare, baked, trip) for trip in (0, _ROUND_TRIP)] for _ in range(_ROUNDS)]
+    near_rounds, far_rounds = zip(*rounds, strict=True)
 
-    with bare.cluster(round_trip=_ROUND_TRIP) as far_cold:
-        far_idle = idle_up(bare, _ROUND_TRIP)
-    with baked.cluster(round_trip=_ROUND_TRIP) as far_quick:
-        phases("From a baked image, at a distance", far_quick)
-    far_ours, far_stock = (
-        ways.seconds(way, baked, _ROUND_TRIP) for way in (ways.as_up_does, ways.stock)
-    )
-    print(f"\nWith {_ROUND_TRIP * 1000:.0f} ms between the user and the nodes:")
-    ratio("cold up / the same without", far_cold.seconds, cold.seconds, 1.2)
-    ratio("up from an image / the same without", far_quick.seconds, quick.seconds, 1.2)
-    ratio("up with nothing to do / the same without", far_idle, idle, 1.2)
-    ratio("up from an image / cold up", far_quick.seconds, far_cold.seconds, 0.25)
-    ratio("up with nothing to do / cold up", far_idle, far_cold.seconds, 0.1)
-    ratio("configuration / under stock Ansible", far_ours, far_stock, 0.5)
+    def compare(taken: dict[str, float], round_trip: float) -> None:
+        ratio("up from an image / cold up", taken["baked"], taken["cold"], 0.25)
+        ratio("up with nothing to do / cold up", taken["idle"], taken["cold"], 0.1)
+        ours, stock = (ways.seconds(w, baked, round_trip) for w in (ways.as_up_does, ways.stock))
+        ratio("configuration / under stock Ansible, once", ours, stock, 0.5)
+
+    near = medians("Next to the nodes", near_rounds)
+    ratio("cold up / floor", near["cold"], near["floor"], 1.5)
+    compare(near, 0)
+    far = medians(f"With {_ROUND_TRIP * 1000:.0f} ms between the user and the nodes", far_rounds)
+    ratio("cold up / the same without", far["cold"], near["cold"], 1.2)
+    ratio("up from an image / the same without", far["baked"], near["baked"], 1.2)
+    ratio("up with nothing to do / the same without", far["idle"], near["idle"], 1.2)
+    compare(far, _ROUND_TRIP)
 
 
 def compare_ways(bare: Bench, baked: Bench) -> None:

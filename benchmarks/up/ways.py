@@ -19,6 +19,7 @@ from provision.events import ignore
 from provision.lifecycle import access
 from provision.lifecycle.setup import node_of
 from provision.remote import Keys, openssh
+from provision.remote.jump import SharedJump
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,9 @@ def mitogen_on_frontend(stage: Stage) -> float:
 def _run_as_up_does(folder: Path) -> None:
     inventory = json.loads((folder / "inventory.json").read_text())
     nodes = [name for group in inventory["all"]["children"].values() for name in group["hosts"]]
-    run_playbook(inventory, nodes, folder / "ssh_config", folder / "log", ignore, lambda _: None)
+    with SharedJump(folder / "ssh_config") as jump:
+        jump.open()
+        run_playbook(inventory, nodes, jump.config, folder / "log", ignore, lambda _: None)
 
 
 if __name__ == "__main__":
