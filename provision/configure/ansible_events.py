@@ -37,13 +37,15 @@ class Listener:
         match event.get("event"):
             case "playbook_on_play_start":
                 self._roles, self._role_of = {}, {}
-            case "runner_on_start":
+            case "runner_on_start" if data.get("task_action") != "gate":  # Still waiting for SSH.
                 self._follow_slowest(node, data.get("role", ""))
                 step = f"setting up {data.get('role', 'the node').replace('_', ' ')}"
                 self._emit(NodeProgress(node, step, detail=task))
-            case "runner_on_ok" if data["res"].get("changed"):
-                self.changes[node] += 1
-                self._on_change(node)
+            case "runner_on_ok":
+                self._role_of.pop(node, None)
+                if data["res"].get("changed"):
+                    self.changes[node] += 1
+                    self._on_change(node)
             case "runner_on_failed" | "runner_on_unreachable" if not data.get("ignore_errors"):
                 self.failures.append(TaskFailure(node, task, _clean(_error_text(data["res"]))))
                 self._lost += [node] * (event["event"] == "runner_on_unreachable")

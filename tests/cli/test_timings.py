@@ -35,3 +35,16 @@ def test_time_is_put_down_to_the_role_of_the_slowest_node():
     for node, role in map(str.split, starts):
         listener({"event": "runner_on_start", "event_data": {"host": node, "role": role}})
     assert [e for e in events if isinstance(e, Step)] == [Step("packages"), Step("python")]
+
+
+def test_a_node_that_boots_or_has_finished_is_not_the_slowest():
+    events = []
+    listener = Listener(io.StringIO(), events.append, print)
+    for event, data in [
+        ("runner_on_start", {"host": "a", "role": "login", "task_action": "gate"}),
+        ("runner_on_start", {"host": "b", "role": "deeppool"}),
+        ("runner_on_ok", {"host": "b", "res": {}}),
+        ("runner_on_start", {"host": "c", "role": "slurm_worker"}),
+    ]:
+        listener({"event": event, "event_data": data})
+    assert [e for e in events if isinstance(e, Step)] == [Step("deeppool"), Step("slurm worker")]
