@@ -50,7 +50,7 @@ test-kernel: .venv/dev-installed
 		qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs openssh-client
 	$(BIN)/pytest -m kernel --exitfirst --verbose --durations=0 tests/real_kernel $(ARGS)
 
-# About half an hour, on a computer that does nothing else. BENCH picks some of the three.
+# About 35 minutes, on a computer that does nothing else. BENCH picks some of the three.
 BENCH ?= deeppool api_calls up
 bench: $(if $(filter up,$(BENCH)),local-cloud) .venv/dev-installed
 	@for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || failed=1; done; exit $${failed:-0}
