@@ -51,8 +51,6 @@ def test_up_works_once_installed(source, wheel, tmp_path):
             "print(cluster.exec('srun hostname; ls DeepPoolRuntime/examples').stdout);"
             "cluster.destroy(); print(provision.list_clusters())"
         )
-        assert user.run("env/bin/python", "-c", notebook).stdout.split() == [
-            "gpu-1",
-            "vgg.py",
-            "[]",
-        ]
+        examples = sorted(file.name for file in (ROOT / "runtime/examples").glob("*.py"))
+        printed = user.run("env/bin/python", "-c", notebook).stdout
+        assert printed.split() == ["gpu-1", *examples, "[]"]
