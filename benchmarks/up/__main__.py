@@ -48,9 +48,9 @@ def one_round(bare: Bench, baked: Bench, round_trip: float) -> dict[str, float]:
     distance = ", at a distance" * bool(round_trip)
     with bare.cluster(round_trip=round_trip) as cold:
         phases(f"A cold up{distance}", cold)
-        idle, packages = bare.up(round_trip=round_trip), floor.installed_packages()
-    seconds = {"cold": cold.seconds, "idle": idle.seconds}
-    if not round_trip:
+        seconds = {"cold": cold.seconds, "idle": bare.up(round_trip=round_trip).seconds}
+        packages = None if round_trip else floor.installed_packages()
+    if packages:
         seconds["floor"] = floor.floor(bare, packages)
     with baked.cluster(round_trip=round_trip) as quick:
         phases(f"From a baked image{distance}", quick)

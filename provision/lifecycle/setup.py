@@ -143,9 +143,15 @@ def set_up(
             with SharedJump(access.ssh_config(connections)) as jump:
                 if is_in_use:
                     begin()
-                log, gates = _new_log(record), None if is_in_use else usher
+                log = _new_log(record)
                 changes = run_playbook(
-                    inventory, ids.keys(), jump.config, log, emit, needs_proof, usher=gates
+                    inventory,
+                    ids.keys(),
+                    jump.config,
+                    log,
+                    emit,
+                    needs_proof,
+                    usher=None if is_in_use else usher,
                 )
             # A login's environment is fixed when it connects, and the playbook has changed it.
             connections.close()

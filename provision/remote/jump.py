@@ -1,13 +1,12 @@
 """One login to the frontend, through which all of Ansible's logins to other nodes pass."""
 
-import shlex
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provision.files import write_private
-from provision.remote.openssh import no_tokens
+from provision.remote.openssh import through_frontend
 from provision.spec import FRONTEND
 
 
@@ -24,7 +23,7 @@ class SharedJump(ExitStack):
         folder = Path(self.enter_context(TemporaryDirectory(prefix="provision-", dir="/tmp")))
         self._ssh = ["ssh", "-F", str(ssh_config), "-S", str(folder / "jump"), "-oBatchMode=yes"]
         self.config = folder / "ssh_config"
-        jump = f"{no_tokens(shlex.join(self._ssh))} -W %h:%p {FRONTEND}"
+        jump = through_frontend(self._ssh)
         first = f"Host * !{FRONTEND}\n  ProxyCommand {jump}\n"  # For ssh, the first value holds.
         write_private(self.config, first + ssh_config.read_text(encoding="utf-8"))
 

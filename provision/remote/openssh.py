@@ -20,8 +20,7 @@ def require_client() -> None:
 def write_config(keys: Keys, targets: Iterable[Target]) -> Path:
     path, targets = keys.folder / "ssh_config", list(targets)
     remember_targets(keys.folder, targets)
-    # ProxyJump would pass this file's path on unquoted.
-    jump = no_tokens(shlex.join(["ssh", "-F", str(path)])) + f" -W %h:%p {FRONTEND}"
+    jump = through_frontend(["ssh", "-F", str(path)])
     lines = []
     for target in targets:
         lines += [
@@ -46,6 +45,11 @@ def write_config(keys: Keys, targets: Iterable[Target]) -> Path:
     ]
     write_private(path, "\n".join(lines) + "\n")
     return path
+
+
+def through_frontend(ssh: Iterable[str]) -> str:
+    """A ProxyCommand, since ProxyJump would pass the config file's path on unquoted."""
+    return f"{no_tokens(shlex.join(ssh))} -W %h:%p {FRONTEND}"
 
 
 def no_tokens(text: str) -> str:

@@ -23,10 +23,10 @@
 - name: Name the node, and keep its name off the loopback
   ansible.builtin.shell: |
     set -e
-    name={{ inventory_hostname | quote }} loopback='^127\.0\.1\.1\s'
-    [ "$(hostname)" != "$name" ] || grep -q "$loopback" /etc/hosts || exit 0
-    [ "$(hostname)" = "$name" ] || { echo "$name" > /etc/hostname; hostname "$name"; }
-    ! grep -q "$loopback" /etc/hosts || sed -i "/$loopback/d" /etc/hosts
+    name={{ inventory_hostname | quote }} loopback='^127\.0\.1\.1\s' changed=
+    [ "$(hostname)" = "$name" ] || { echo "$name" > /etc/hostname; hostname "$name"; changed=1; }
+    ! grep -q "$loopback" /etc/hosts || { sed -i "/$loopback/d" /etc/hosts; changed=1; }
+    [ "$changed" ] || exit 0
     echo named
     # Slurm learns where a job was submitted from the address that munge found at its start.
     systemctl try-restart munge || true
