@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
+import time
 from pathlib import Path
 from typing import Any, Callable
 
@@ -61,13 +63,27 @@ def make_request(recipe: str | Callable[..., Recipe], **options: Any) -> JobRequ
             'Put that call under `if __name__ == "__main__":`.'
         )
     fields = {"folder": str(Path.cwd()), **options, "recipe": reference_to(recipe)}
-    for key in ("checkpoint", "save"):
+    if (background := fields.pop("background", None)) is True:
+        fields["background"] = True
+    elif background is not None and background is not False:
+        fields["background"] = reference_to(background)
+        if fields.get("background_checkpoint") is None:
+            fields["background_checkpoint"] = _background_checkpoint(fields.get("checkpoint"))
+    for key in ("checkpoint", "background_checkpoint", "save"):
         if fields.get(key) is not None:
             fields[key] = Path(str(fields[key])).expanduser().absolute()
     try:
         return from_json(JobRequest, json.loads(json.dumps(fields, default=_plain)))
     except ProtocolError as error:
         raise BadInput(str(error)) from None
+
+
+def _background_checkpoint(foreground: object) -> Path:
+    """Names a file that is resumed along with the job's own checkpoint, or else a new one."""
+    if foreground is None:
+        return Path(f"background-{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}.ckpt")
+    path = Path(str(foreground))
+    return path.parent / f"{path.stem}.background{path.suffix}"
 
 
 def _plain(value: Any) -> object:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from deeppool.errors import BadInput
 
 IMAGENET_IMAGE = 224
 DEFAULT_LEARNING_RATE = 0.003
+GPT_LEARNING_RATE = 0.0006
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,14 @@ FAMILIES = {
     "resnet": Family("ResNet", ("resnet50", "wideresnet101"), "resnet50"),
     "inception": Family("Inception-v3", ("inception3",), "inception3", 75, 299),
 }
+
+
+class GptSize(NamedTuple):
+    blocks: int
+    width: int
+    heads: int
+    context: int
+
+
+CPU_GPT, GPU_GPT = "gpt-tiny", "gpt-small"
+GPTS = {CPU_GPT: GptSize(4, 128, 4, 64), GPU_GPT: GptSize(12, 768, 12, 256)}

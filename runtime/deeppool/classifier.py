@@ -1,4 +1,4 @@
-"""The recipe behind the scripts in examples/."""
+"""The recipe behind examples/vgg.py, resnet.py and inception.py."""
 
 from __future__ import annotations
 
@@ -44,14 +44,14 @@ def recipe(
         data=training,
         optimizer=SGD(network.parameters(), lr=lr, momentum=MOMENTUM, fused=fused or None),
         validation=held_out,
-        schedule=None if data is None else _warm_up_and_decay,
+        schedule=None if data is None else warm_up_and_decay,
         loader_workers=0 if data is None else None,
         name=model,
         description=f"{model}, {size}x{size} {source}",
     )
 
 
-def _warm_up_and_decay(optimizer: Optimizer, steps: int) -> LambdaLR:
+def warm_up_and_decay(optimizer: Optimizer, steps: int) -> LambdaLR:
     def factor(step: int) -> float:
         return min(1, 20 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
 

@@ -87,7 +87,7 @@ def _connect() -> wire.Channel | None:
 
 
 def _submit(request: JobRequest, listener: Listener, *, detach: bool) -> tuple[wire.Channel, int]:
-    for path in filter(None, (request.save, request.checkpoint)):
+    for path in request.files:
         _require_writable(Path(path))
     submission = m.Submit(request, detach, os.environ.get("SLURM_JOB_NODELIST"))
     # A coordinator may exit for idleness between being found and being asked.

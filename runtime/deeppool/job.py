@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Optional
+from typing import Any, Optional, Union
 
 from deeppool.errors import BadInput
 from deeppool.planning.search import DEFAULT_LIMIT, require_limit
 
 EXAMPLE_RECIPE = "deeppool.classifier:recipe"
+GPT_RECIPE = "deeppool.language_model:recipe"
 LARGEST_SEED = 2**32 - 1
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 BATCH_NORMS = ("auto", "global", "local")
@@ -21,6 +22,7 @@ class Job:
     devices: int
     global_batch: int
     steps: int
+    tokens_per_sample: Optional[int] = None
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ class JobRequest:
     precision: str = "auto"
     batch_norm: str = "auto"
     validate_every: Optional[int] = None
-    background: bool = False
-    # None leaves it to the coordinator's flag.
+    graphs: bool = False
+    # A recipe, or True for the demonstration.
+    background: Union[bool, str] = False
+    background_arguments: dict[str, Any] = field(default_factory=dict)
+    background_steps: Optional[int] = None
+    background_checkpoint: Optional[str] = None
+    # None leaves it to the recipe's checkpoint or, for the demonstration, to the coordinator.
     be_batch_size: Optional[int] = None
     max_slowdown: float = 0.1
     checkpoint: Optional[str] = None
@@ -57,6 +64,7 @@ class JobRequest:
         _require_at_least("The steps between validations", self.validate_every, 1)
         _require_at_least("The steps between checkpoints", self.checkpoint_every, 1)
         _require_at_least("The background batch size", self.be_batch_size, 0)
+        _require_at_least("The number of background steps", self.background_steps, 1)
         _require_at_least("The number of restarts", self.restarts, 0)
         _require_one_of("precision", self.precision, PRECISIONS)
         _require_one_of("batch norm", self.batch_norm, BATCH_NORMS)
@@ -72,8 +80,23 @@ class JobRequest:
             raise BadInput("The largest slowdown is a share above 0 and up to 1: 0.1 is 10%.")
         if self.checkpoint_every is not None and self.checkpoint is None:
             raise BadInput("Name the checkpoint's file too, with --checkpoint.")
-        if self.save is not None and self.save == self.checkpoint:
-            raise BadInput("The saved weights and the checkpoint need a file each.")
+        if len(set(self.files)) < len(self.files):
+            raise BadInput("The saved weights and each checkpoint need a file of their own.")
+        if self.background_recipe and self.background_checkpoint is None:
+            raise BadInput("A background recipe needs a background_checkpoint.")
+        if not self.background_recipe and (
+            self.background_arguments or self.background_steps or self.background_checkpoint
+        ):
+            raise BadInput("Name the background job's recipe too: --background FILE.py:FUNCTION.")
+
+    @property
+    def background_recipe(self) -> Optional[str]:
+        return self.background if isinstance(self.background, str) else None
+
+    @property
+    def files(self) -> list[str]:
+        """Returns the files that the job writes."""
+        return [path for path in (self.checkpoint, self.background_checkpoint, self.save) if path]
 
     def batch_for(self, devices: int, *, cuda: bool, earlier: Optional[int] = None) -> int:
         """Chooses the global batch.
@@ -115,8 +138,22 @@ class Validation:
 
 
 @dataclass(frozen=True)
+class BackgroundResult:
+    """How far a background recipe has come."""
+
+    # None if it has written none yet.
+    checkpoint: Optional[str] = None
+    # Those that the checkpoint holds.
+    steps: int = 0
+    loss: Optional[float] = None
+    # Only if it has done all its steps.
+    validation: Optional[Validation] = None
+    failure: Optional[str] = None
+
+
+@dataclass(frozen=True)
 class Result:
-    """What a finished job reports. Speeds leave out the first step, validation and checkpoints."""
+    """What a finished job reports. Speeds leave out warm-up, validation and checkpoints."""
 
     job: Job
     step_ms: float
@@ -128,6 +165,11 @@ class Result:
     background_images_per_second: float = 0.0
     # What background work added to the step time, as a share.
     slowdown: Optional[float] = None
+    background: Optional[BackgroundResult] = None
+
+    @property
+    def samples_per_second(self) -> float:
+        return 1000 * self.job.global_batch / self.step_ms if self.step_ms else 0.0
 
 
 def _require_at_least(what: str, value: Optional[int], least: int) -> None:

@@ -1,17 +1,20 @@
 """Everything that clients, the coordinator, launchers and workers say to each other."""
 
 from dataclasses import dataclass
-from typing import Optional
+from typing import Callable, Optional
 
 from deeppool.job import Job, JobRequest, Result, Validation
 from deeppool.planning.plan import Plan
 
 # Raise it whenever a message, or a record inside one, changes.
-VERSION = 2
+VERSION = 3
 
 
 class Message:
     """Each subclass is one kind of message, sent under its class name."""
+
+
+Report = Callable[[Message], None]
 
 
 # From a client to the coordinator.
@@ -76,14 +79,23 @@ class Planned(Message):
 
 
 @dataclass(frozen=True)
+class BackgroundProgress:
+    samples_per_second: float
+    # A recipe's, once it has trained.
+    step: Optional[int] = None
+    loss: Optional[float] = None
+
+
+@dataclass(frozen=True)
 class Progress(Message):
     """Loss and speeds are means over the steps since the last report."""
 
     step: int
     steps: int
     loss: float
-    images_per_second: float
-    background_images_per_second: Optional[float] = None
+    samples_per_second: float
+    tokens_per_sample: Optional[int] = None
+    background: Optional[BackgroundProgress] = None
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class Recipe:
     loader_workers: int | None = None
     name: str | None = None
     description: str | None = None
+    # With it, speeds are reported in tokens.
+    tokens_per_sample: int | None = None
 
 
 def reference_to(recipe: str | Callable[..., Recipe]) -> str:

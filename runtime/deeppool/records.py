@@ -19,7 +19,7 @@ def from_json(kind: type[Record], value: object) -> Record:
 def _convert(kind: Any, value: object, place: str) -> object:
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Union:
-        return None if value is None else _convert(parts[0], value, place)
+        return value if type(value) in parts else _convert(parts[0], value, place)
     if origin is list and isinstance(value, list):
         return [_convert(parts[0], item, f"{place}[{index}]") for index, item in enumerate(value)]
     if origin is dict and isinstance(value, dict):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from deeppool import messages as m
 from deeppool.job import Job, Result, Validation
 from deeppool.planning import tabulate
@@ -70,11 +72,20 @@ def _start_lines(started: m.Started) -> str:
 
 
 def _progress_line(progress: m.Progress) -> str:
-    background = progress.background_images_per_second
-    return (
-        f"step {progress.step}/{progress.steps}  loss {progress.loss:.4f}  "
-        f"{progress.images_per_second:.1f} images/s"
-    ) + ("" if background is None else f"  background {background:.1f} images/s")
+    speed = _speed(progress.samples_per_second, progress.tokens_per_sample)
+    line = f"step {progress.step}/{progress.steps}  loss {progress.loss:.4f}  {speed}"
+    if (background := progress.background) is None:
+        return line
+    state = ""
+    if background.loss is not None:
+        state = f"step {background.step}  loss {background.loss:.4f}  "
+    return f"{line}  background {state}{_speed(background.samples_per_second)}"
+
+
+def _speed(samples_per_second: float, tokens_per_sample: int | None = None) -> str:
+    if tokens_per_sample is None:
+        return f"{samples_per_second:.1f} samples/s"
+    return f"{samples_per_second * tokens_per_sample:.0f} tokens/s"
 
 
 def _validation_line(validation: Validation) -> str:
@@ -82,10 +93,21 @@ def _validation_line(validation: Validation) -> str:
     return f"validation at step {validation.step}  loss {validation.loss:.4f}{accuracy}"
 
 
-def _background_lines(result: Result) -> list[str]:
-    if result.slowdown is None:
-        return []
-    return [
-        f"Foreground {1000 * result.job.global_batch / result.step_ms:.1f} images/s, background "
-        f"{result.background_images_per_second:.1f} images/s; step time {result.slowdown:+.1%}."
-    ]
+def _background_lines(result: Result) -> Iterator[str]:
+    if result.slowdown is not None:
+        yield (
+            f"Foreground {_speed(result.samples_per_second, result.job.tokens_per_sample)}, "
+            f"background {_speed(result.background_images_per_second)}; "
+            f"step time {result.slowdown:+.1%}."
+        )
+    if (background := result.background) is None:
+        return
+    if background.validation is not None:
+        yield f"background {_validation_line(background.validation)}"
+    if background.failure is not None:
+        yield f"The background job failed: {background.failure.splitlines()[-1]}"
+    if background.checkpoint is None:
+        yield "The background job has left no checkpoint."
+    else:
+        loss = "" if background.loss is None else f", at loss {background.loss:.4f}"
+        yield f"The background job has {background.steps} steps in {background.checkpoint}{loss}."

@@ -6,6 +6,7 @@ import dataclasses
 import hmac
 import json
 import socket
+import traceback
 from typing import Any, TypeVar
 
 from deeppool import messages
@@ -15,6 +16,7 @@ from deeppool.network import Address
 from deeppool.records import from_json
 
 LARGEST_MESSAGE = 2 * 2**20
+LONGEST_REASON = 16_000
 CONNECT_SECONDS = 10
 
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
@@ -58,6 +60,13 @@ def _is_token(offered: object, token: str) -> bool:
 def as_error(failed: Failed) -> DeepPoolError:
     kind = BadInput if failed.exit_status == BadInput.exit_status else DeepPoolError
     return kind(failed.reason)
+
+
+def as_failure(error: BaseException) -> Failed:
+    """Describes the exception that is being handled."""
+    if isinstance(error, DeepPoolError):
+        return Failed(str(error)[-LONGEST_REASON:], error.exit_status)
+    return Failed(traceback.format_exc()[-LONGEST_REASON:].strip())
 
 
 def watch_for_dead_peer(connection: socket.socket) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,14 @@ from typing import Any
 import torch
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from deeppool import discovery, layout, report
+from deeppool import discovery, layout, report, wire
 from deeppool import messages as m
 from deeppool.api import IN_WORKER
-from deeppool.errors import BadInput, DeepPoolError, Disconnected
+from deeppool.errors import BadInput, Disconnected
 from deeppool.execution.world import COLLECTIVE_TIMEOUT, World
 from deeppool.job import JobRequest
 from deeppool.network import Address
 from deeppool.training.session import run_job
-from deeppool.wire import Channel
-
-LONGEST_REASON = 16_000
 
 
 @dataclass(frozen=True)
@@ -55,13 +51,13 @@ def work(coordinator: Address, options: WorkerOptions) -> None:
     )
     order = channel.expect(m.Train)
     try:
-        _enter_folders(order.request, options.rank)
+        _enter_folders(order.request, options)
         device = torch.device("cuda", options.device) if cuda else torch.device("cpu")
         store = store or _store(Address.parse(order.store_address), options)
         world = World.join(order.backend, store, options.rank, options.world_size, device)
         channel.send(_train(order.request, world, options, channel))
     except (Exception, SystemExit) as error:
-        failed = _as_failure(error)
+        failed = wire.as_failure(error)
         print(failed.reason, file=sys.stderr)
         channel.send(failed)
     # Leaving would break the other ranks' collectives, and bury the cause under their errors.
@@ -74,8 +70,10 @@ def _store(address: Address, options: WorkerOptions) -> Any:
     return TCPStore(*address, options.world_size, first, COLLECTIVE_TIMEOUT, wait_for_workers=False)
 
 
-def _enter_folders(request: JobRequest, rank: int) -> None:
-    for path in filter(None, (request.checkpoint, request.save if rank == 0 else None)):
+def _enter_folders(request: JobRequest, options: WorkerOptions) -> None:
+    save = request.save if options.rank == 0 else None
+    background = request.background_checkpoint if options.rank == options.world_size - 1 else None
+    for path in filter(None, (request.checkpoint, background, save)):
         if not layout.refreshed(layout.marker_beside(path)).exists():
             raise BadInput(
                 f"This node does not share {Path(path).parent} with the coordinator. "
@@ -86,7 +84,7 @@ def _enter_folders(request: JobRequest, rank: int) -> None:
 
 
 def _train(
-    request: JobRequest, world: World, options: WorkerOptions, channel: Channel
+    request: JobRequest, world: World, options: WorkerOptions, channel: wire.Channel
 ) -> m.Completed:
     def tell(message: m.Message) -> None:
         report.show(message)
@@ -98,9 +96,3 @@ def _train(
     print(f"Training job <{result.job.name}> is finished.")
     print(report.timing_line(result))
     return m.Completed(result)
-
-
-def _as_failure(error: BaseException) -> m.Failed:
-    if isinstance(error, DeepPoolError):
-        return m.Failed(str(error)[-LONGEST_REASON:], error.exit_status)
-    return m.Failed(traceback.format_exc()[-LONGEST_REASON:].strip())

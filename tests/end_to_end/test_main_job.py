@@ -84,7 +84,7 @@ def test_exec_keeps_arguments_literal_and_passes_the_status_on(user):
 
 def test_vgg_trains_across_both_nodes_with_falling_loss(user):
     output = user.run("make", "--silent", "vgg", f"CLOUD={user.cloud}").stdout
-    losses = [float(loss) for loss in re.findall(r"loss (\S+) +[\d.]+ images/s", output)]
+    losses = [float(loss) for loss in re.findall(r"loss (\S+) +[\d.]+ samples/s", output)]
     assert "on 2 devices: gpu-1, gpu-2" in output
     assert losses[-1] < losses[0] / 2
     wait_until(lambda: user.on("frontend", "squeue -h") == "")

@@ -12,6 +12,7 @@ from torch.utils.data import TensorDataset, default_collate
 from deeppool import layout
 from deeppool.execution import dropout, linear
 from deeppool.execution.graph import LayerGraph
+from deeppool.execution.passes import Graphed
 from deeppool.execution.shard import Shard, mix
 from deeppool.job import JobRequest
 from deeppool.training.checkpoint import Position
@@ -19,14 +20,18 @@ from deeppool.training.session import run_job
 from deeppool.training.trainer import Trainer
 from deeppool.training.validation import validate
 from deeppool.training.workload import Workload
-from tests.runtime import recipes, transformer_recipes
+from tests.runtime import awkward_recipes, recipes, transformer_recipes
 
 STEPS = 4
 
 
+def module_of(name):
+    return next(m for m in (recipes, transformer_recipes, awkward_recipes) if hasattr(m, name))
+
+
 def make(name, **arguments):
     torch.manual_seed(0)
-    return (getattr(recipes, name, None) or getattr(transformer_recipes, name))(**arguments)
+    return getattr(module_of(name), name)(**arguments)
 
 
 def plain_batches(data, batch, seed=0):
@@ -64,7 +69,7 @@ def train_each(world, jobs, whole_batch_values=2**20):
     return [train(world, **job) for job in jobs]
 
 
-def train(world, recipe, batch, plan=None, arguments=None, loss_scale=1.0, **options):
+def train(world, recipe, batch, plan=None, arguments=None, loss_scale=1.0, steps=STEPS, **options):
     """`plan` seeds random widths; None is data parallelism."""
     request = JobRequest(**{"precision": "fp32", **options})
     workload = Workload(make(recipe, **arguments or {}), request, batch, world)
@@ -72,17 +77,24 @@ def train(world, recipe, batch, plan=None, arguments=None, loss_scale=1.0, **opt
     if plan is not None:
         graph, draw = workload.trace(), random.Random(plan)
         widths = [draw.randint(1, world.size) for _ in graph.layers]
-    trainer = Trainer(workload, graph, widths, Position(batch, loss_scale=loss_scale))
-    losses = world.total([float(trainer.step()) for _ in range(STEPS)])
+    said = []
+    trainer = Trainer(workload, graph, widths, Position(batch, loss_scale=loss_scale), said.append)
+    losses = world.total([float(trainer.step()) for _ in range(steps)])
     weights = {name: each.cpu() for name, each in workload.recipe.model.state_dict().items()}
-    scale = trainer.position.loss_scale
-    return {"losses": losses, "weights": weights, "widths": widths, "loss_scale": scale}
+    return {
+        "losses": losses,
+        "weights": weights,
+        "widths": widths,
+        "loss_scale": trainer.position.loss_scale,
+        "said": [*workload.notices, *(each.text for each in said)],
+        "graphed": [isinstance(each.passes, Graphed) for each in trainer.executor.stages],
+    }
 
 
 def with_gradient_buffers(world, jobs):
     linear._LARGE_BYTES = 0
     workload = Workload(make("chain"), JobRequest(), 4, world)
-    trainer = Trainer(workload, LayerGraph.whole(workload.objective), [2], Position(4))
+    trainer = Trainer(workload, LayerGraph.whole(workload.objective), [2], Position(4), print)
     layer, reused = workload.recipe.model[-1], []
     buffers = workload.gradient_buffers._buffers
     layer.weight.register_post_accumulate_grad_hook(
@@ -96,7 +108,7 @@ def with_gradient_buffers(world, jobs):
 def narrow_tail(world):
     workload = Workload(make("chain"), JobRequest(), 5, world)
     graph = workload.trace()
-    trainer = Trainer(workload, graph, [2] + [1] * (len(graph.layers) - 1), Position(5))
+    trainer = Trainer(workload, graph, [2] + [1] * (len(graph.layers) - 1), Position(5), print)
     for _ in range(STEPS):
         validate(trainer)
         trainer.step()
@@ -109,7 +121,7 @@ def order_of_events(world):
     model = nn.Sequential(nn.Linear(2, 1024), nn.Linear(1024, 1024), nn.Linear(1024, 1024))
     data = TensorDataset(torch.randn(4, 2).double(), torch.arange(4))
     workload = Workload(recipes.sgd(model, data), JobRequest(), 4, world)
-    trainer = Trainer(workload, LayerGraph.whole(workload.objective), [2], Position(4))
+    trainer = Trainer(workload, LayerGraph.whole(workload.objective), [2], Position(4), print)
     events, all_reduce = [], dist.all_reduce
     model[0].weight.register_hook(lambda _: events.append("first layer's gradient"))
 
@@ -138,7 +150,7 @@ def run_jobs(world, folder, jobs):
     outcomes = []
     for job in jobs:
         said = []
-        module = recipes if hasattr(recipes, job["recipe"]) else transformer_recipes
+        module = module_of(job["recipe"])
         request = JobRequest(**{**job, "recipe": f"{module.__name__}:{job['recipe']}"})
         try:
             outcomes.append((said, run_job(request, world, said.append)))

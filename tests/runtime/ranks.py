@@ -24,6 +24,9 @@ def on_ranks(size, function, *arguments, backend="gloo", device="cpu"):
 
 def _rank(rank, size, folder, backend, device, function, arguments):
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    # As under the launcher. The kernel then ranks idle work within the session alone.
+    os.setsid()
+    os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     place = torch.device("cuda", rank % torch.cuda.device_count()) if device == "cuda" else device
     store = dist.FileStore(str(folder / "store"), size)

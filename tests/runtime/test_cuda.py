@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from deeppool.background.on_cuda import LowPriorityStream
+from deeppool.background.stream import LowPriorityStream
 from tests.runtime import cases
 from tests.runtime.harness import wait_until
 from tests.runtime.ranks import on_ranks
@@ -44,7 +44,7 @@ def test_replayed_graphs_train_the_background_model():
     runner = LowPriorityStream(2)
     before = runner.work.model.head[-1].weight.clone()
     runner.allow(True)
-    wait_until(lambda: runner.steps() >= 3, "three background steps")
+    wait_until(lambda: runner.samples >= 6, "three background steps")
     runner.close()
     after = runner.work.model.head[-1].weight
     assert after.isfinite().all() and not after.equal(before)

@@ -35,12 +35,21 @@ def test_auto_picks_nccl_only_where_every_worker_has_cuda():
         ("8 32 1.5", "vgg16_8_32_1.5"),
         ("8 32 5 1", "vgg16_8_32_5.0_BE"),
         ("8 32 5 --be_batch_size=8", "vgg16_8_32_5.0_BE"),
+        ("8 32 5 --background net:recipe --be_batch_size=8", "vgg16_8_32_5.0_BE"),
         ("8 32 5 1 --be_batch_size=0", "vgg16_8_32_5.0"),
     ],
 )
 def test_deeppools_arguments_give_deeppools_names(words, name):
     request = parse_arguments("vgg", words.split())
     assert request.name_for("vgg16", request.devices, request.global_batch) == name
+
+
+def test_a_background_recipe_always_has_a_checkpoint_and_resumes_only_with_the_job():
+    first, second = (make_request(recipes.chain, background=recipes.tokens) for _ in range(2))
+    assert first.background == f"{recipes.__file__}:tokens"
+    assert None is not first.background_checkpoint != second.background_checkpoint
+    resuming = make_request(recipes.chain, background=recipes.tokens, checkpoint="/a/net.ckpt")
+    assert resuming.background_checkpoint == "/a/net.background.ckpt"
 
 
 @pytest.mark.parametrize(
@@ -78,6 +87,11 @@ def test_a_wrong_call_is_refused_before_anything_starts(recipe, options, complai
         ("--image-size 31", "at least 32"),
         ("--lr nan", "above 0"),
         ("--seed -1", "from 0 to"),
+        ("--background absent.py:recipe", "There is no file"),
+        ("--background 1", "FILE.py:FUNCTION"),
+        ("--background-steps 5", "recipe too"),
+        ("--background a:b --background-set lr", "NAME=VALUE"),
+        ("--background a:b --background-checkpoint x --checkpoint x", "a file of their own"),
     ],
 )
 def test_bad_arguments_are_refused(words, complaint):

@@ -1,7 +1,6 @@
 """Whole jobs on workers, without a coordinator: profiles, checkpoints and background work."""
 
 import os
-import signal
 
 import pytest
 import torch
@@ -9,10 +8,8 @@ import torch
 import deeppool
 from deeppool import files
 from deeppool import messages as m
-from deeppool.background.on_cpu import IdleProcess
 from deeppool.planning import Profile
 from tests.runtime import cases
-from tests.runtime.harness import wait_until
 from tests.runtime.ranks import on_ranks
 
 
@@ -134,28 +131,3 @@ def test_a_diverged_job_fails_and_keeps_its_last_good_checkpoint(tmp_path):
     ((_, error),) = run(1, tmp_path, {**job, "checkpoint": kept, "checkpoint_every": 1})
     assert "Training diverged" in str(error)
     assert all(each.isfinite().all() for each in deeppool.load_weights(kept).values())
-
-
-def test_background_work_changes_no_result_and_its_failure_does_not_end_the_job(tmp_path):
-    job = {"recipe": "chain", "global_batch": 4, "steps": 24}
-    shared = {**job, "background": True, "be_batch_size": 2}
-    plain, beside, failing = run(1, tmp_path, job, shared, {**shared, "be_batch_size": 2**50})
-
-    assert plain[1].loss == beside[1].loss == failing[1].loss
-    assert plain[1].slowdown is None and beside[1].slowdown is not None
-    assert "Rank 0 goes on without background work" in notices(failing[0])
-
-
-@pytest.mark.slow
-def test_the_background_process_trains_at_idle_priority_and_only_while_allowed():
-    """Slow, since on a busy machine such a process gets next to no time."""
-    runner = IdleProcess(2)
-    try:
-        pid = runner._process.pid
-        assert os.sched_getscheduler(pid) == os.SCHED_IDLE
-        runner.allow(True)
-        wait_until(lambda: runner.steps() >= 2, "two background steps")
-        runner.allow(False)
-        assert os.WSTOPSIG(os.waitpid(pid, os.WUNTRACED)[1]) == signal.SIGSTOP
-    finally:
-        runner.close()

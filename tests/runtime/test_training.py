@@ -19,7 +19,7 @@ ASLEEP = "IDLE+CLOUD+POWERED_DOWN"
 
 
 def losses_in(output):
-    found = re.findall(r"^step \d+/\d+  loss (\d+\.\d{4})  \d+\.\d images/s$", output, re.M)
+    found = re.findall(r"^step \d+/\d+  loss (\d+\.\d{4})  \d+\.\d samples/s$", output, re.M)
     return [float(loss) for loss in found]
 
 

@@ -1,4 +1,4 @@
-"""Trains ResNet-50 on each device in the time that the job leaves."""
+"""Trains a second job in the time that the first leaves: a recipe, or a demonstration."""
 
 from deeppool.background.control import Background
 

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import json
 from collections.abc import Iterator
-from typing import Callable, Protocol
+from typing import Callable
+
+import torch
 
 from deeppool import messages as m
 from deeppool.background.governor import FIRST_ROUND, Governor, Round
-from deeppool.background.on_cpu import IdleProcess
-from deeppool.background.on_cuda import LowPriorityStream
+from deeppool.background.process import JobProcess
+from deeppool.background.requests import background_request
+from deeppool.background.runner import Runner
+from deeppool.background.stream import LowPriorityStream
+from deeppool.execution.executor import Executor
 from deeppool.execution.world import World
+from deeppool.job import DEFAULT_BE_BATCH_SIZE, BackgroundResult, JobRequest
+from deeppool.records import from_json
 
-
-class Runner(Protocol):
-    """Runs background work on one device. It is paused at first."""
-
-    def allow(self, running: bool) -> None: ...
-
-    def steps(self) -> int:
-        """Returns the number of steps finished, or raises RuntimeError if the work has failed."""
-
-    def close(self) -> None: ...
+# What another process takes of a GPU before its first tensor.
+_CONTEXT_BYTES = 2**30
+# The share by which the job's own memory may still grow.
+_HEADROOM = 0.25
 
 
 class Background:
@@ -30,37 +33,46 @@ class Background:
     Every rank must make the same calls, except for `held`.
     """
 
-    def __init__(self, world: World, clock: Callable[[], float], max_slowdown: float) -> None:
-        self._world, self._clock = world, clock
-        self._governor = Governor(max_slowdown)
+    def __init__(
+        self, world: World, request: JobRequest, clock: Callable[[], float], report: m.Report
+    ) -> None:
+        self._world, self._request, self._clock, self._report = world, request, clock, report
+        self._governor = Governor(request.max_slowdown)
         self._runner: Runner | None = None
-        self._report: Callable[[m.Message], None] | None = None
+        self._failure: str | None = None
         self._round, self._step = FIRST_ROUND, 0
-        self._batch_size = self._finished = self._counted = 0
+        self._started = self._live = self._sharing = self._only_in_gaps = False
+        self._counted = 0.0
         self._round_began = self._sharing_began = 0.0
 
     @property
     def slowdown(self) -> float | None:
         return self._governor.slowdown
 
-    def start(self, batch_size: int, report: Callable[[m.Message], None]) -> None:
-        self._batch_size, self._report = batch_size, report
-        with self._surviving_failure():
-            cuda = self._world.device.type == "cuda"
-            self._runner = (LowPriorityStream if cuda else IdleProcess)(batch_size)
+    def start(self, executor: Executor) -> None:
+        """Starts the work that the request asks for, beside the job that `executor` runs."""
+        if not self._request.background or self._request.be_batch_size == 0:
+            return
+        self._started = True
+        # A recipe is one job, so it gets the one device that a plan leaves idle most.
+        if not self._request.background_recipe or self._world.rank == self._world.size - 1:
+            with self._surviving_failure():
+                self._runner, self._live = self._make_runner(executor), True
+                self._runner.poll()
         self._world.total([0])
         self._round_began = self._clock()
 
     def after_step(self) -> None:
-        if not self._batch_size:
+        if not self._started:
             return
         self._step += 1
         if self._step == self._round.alone:
             self._sharing_began = self._clock()
-            self._allow(True)
+            self._share(True)
         elif self._step == sum(self._round):
             seconds = self._sharing_began - self._round_began, self._clock() - self._sharing_began
-            self._allow(False)
+            self._share(False)
+            self._poll()
             # Rank 0 runs every layer, so it feels every rank's delays.
             wanted = self._governor.next_round(self._round, *seconds)
             agreed = self._world.total(wanted if self._world.rank == 0 else (0, 0))
@@ -69,41 +81,91 @@ class Background:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        self._allow(False)
+        sharing = self._sharing
+        self._share(False)
         yield
-        self._allow(self._step >= self._round.alone)
+        self._share(sharing)
 
-    def images(self) -> int:
-        """Returns the number of images trained so far, on all ranks."""
-        if not self._batch_size:
-            return 0
-        if self._runner is not None:
+    def samples(self) -> int:
+        """Returns the number of samples trained so far, on all ranks."""
+        return int(self._totals()[0]) if self._started else 0
+
+    def progress(self, seconds: float) -> m.BackgroundProgress | None:
+        """Reports on the `seconds` since the last call."""
+        if not self._started:
+            return None
+        samples, step, loss = self._totals()
+        speed, self._counted = (samples - self._counted) / seconds, samples
+        if step and loss and self._request.background_recipe:
+            return m.BackgroundProgress(speed, int(step), loss)
+        return m.BackgroundProgress(speed)
+
+    def finish(self) -> BackgroundResult | None:
+        """Lets a recipe write its checkpoint, and returns how far it has come."""
+        if not (self._started and self._request.background_recipe):
+            return None
+        if self._live and self._runner is not None:
             with self._surviving_failure():
-                self._finished = self._runner.steps()
-        return int(self._world.total([self._finished * self._batch_size])[0])
-
-    def new_images(self) -> int | None:
-        """Returns the images trained since the last call, or None without background work."""
-        before, self._counted = self._counted, self.images()
-        return self._counted - before if self._batch_size else None
+                self._runner.finish()
+        own = self._runner.result if self._runner else BackgroundResult()
+        text = json.dumps({**dataclasses.asdict(own), "failure": self._failure})
+        shared = self._world.share(text, source=self._world.size - 1)
+        return from_json(BackgroundResult, json.loads(shared))
 
     def close(self) -> None:
-        if self._runner is not None:
+        if self._live and self._runner is not None:
+            self._live = False
             self._runner.close()
-            self._runner = None
+
+    def _make_runner(self, executor: Executor) -> Runner:
+        device, memory = self._world.device, 0
+        if device.type == "cuda":
+            if not self._request.background_recipe:
+                return LowPriorityStream(self._request.be_batch_size or DEFAULT_BE_BATCH_SIZE)
+            memory = _spare_gpu_memory(executor)
+            # A GPU takes turns between processes, whatever their streams' priorities.
+            self._only_in_gaps = executor.has_gaps
+            executor.on_gap = self._on_gap
+        return JobProcess(background_request(self._request), str(device), memory, self._report)
+
+    def _share(self, sharing: bool) -> None:
+        self._sharing = sharing
+        self._allow(sharing and not self._only_in_gaps)
+
+    def _on_gap(self, idle: bool) -> None:
+        if self._sharing and self._live:
+            self._world.wait_for_device()
+            self._allow(idle)
 
     def _allow(self, running: bool) -> None:
-        if self._runner is not None:
+        if self._live and self._runner is not None:
             self._runner.allow(running)
+
+    def _poll(self) -> None:
+        if self._live and self._runner is not None:
+            with self._surviving_failure():
+                self._runner.poll()
+
+    def _totals(self) -> list[float]:
+        self._poll()
+        own = self._runner
+        return self._world.total([own.samples, own.step, own.result.loss or 0] if own else [0] * 3)
 
     @contextlib.contextmanager
     def _surviving_failure(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             self.close()
-            assert self._report is not None
-            cause = str(error).partition("\n")[0]
-            self._report(
-                m.Trouble(f"Rank {self._world.rank} goes on without background work: {cause}")
-            )
+            self._failure = str(error) or repr(error)
+            text = f"Rank {self._world.rank} goes on without background work: {self._failure}"
+            self._report(m.Trouble(text))
+
+
+def _spare_gpu_memory(executor: Executor) -> int:
+    # Validation brings back the weights that this rank has dropped.
+    kept = _HEADROOM * torch.cuda.memory_reserved() + executor.dropped_bytes + _CONTEXT_BYTES
+    spare = int(torch.cuda.mem_get_info()[0] - kept)
+    if spare <= 0:
+        raise RuntimeError("the job leaves too little of the GPU's memory.")
+    return spare

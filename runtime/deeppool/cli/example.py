@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import math
 from pathlib import Path
 
 from deeppool.catalog import DEFAULT_LEARNING_RATE, FAMILIES
@@ -67,8 +66,7 @@ def _parser(family: str) -> argparse.ArgumentParser:
 
 def _request(family: str, options: argparse.Namespace) -> JobRequest:
     FAMILIES[family].choose(options.model, options.image_size, cuda=False)
-    if not 0 < options.lr < math.inf:
-        raise BadInput(f"The learning rate must be above 0, not {options.lr}.")
+    job_options.require_learning_rate(options.lr)
     if options.augment and options.data is None:
         raise BadInput("--augment is for real images. Name them with --data.")
     arguments = {key: vars(options)[key] for key in ("model", "image_size", "augment", "lr")}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from deeppool.job import BATCH_NORMS, PRECISIONS, JobRequest
 from deeppool.planning import draw
 
 SIZE = "[GPUS GLOBAL_BATCH [DP|LIMIT] [0|1]]"
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +29,7 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
         metavar="GPUS GLOBAL_BATCH ...",
         help="the devices, and the samples per step over all of them; then DP for data "
         "parallelism, or a limit on GPU-time amplification, like 2, for a burst-parallel plan; "
-        "then 1 for background training",
+        "then 1 for the demonstration of background training",
     )
     add("--steps", type=int, metavar="N", help="default: 200 on GPUs, 40 on CPUs")
     add("--epochs", type=float, metavar="N", help="in place of --steps")
@@ -38,6 +41,13 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", metavar="FILE", help="keep a checkpoint here, and resume from it")
     add("--checkpoint-every", type=int, metavar="STEPS", help="default: every two minutes")
     add("--restarts", type=int, metavar="N", help="losses to resume from between checkpoints (3)")
+    add(
+        "--graphs", action="store_true", help="use CUDA graphs, channels-last and a fused optimizer"
+    )
+    add("--background", metavar="FILE.py:FUNCTION", help="train this recipe too, in the gaps")
+    add("--background-set", action="append", metavar="NAME=VALUE", help="an argument for it")
+    add("--background-steps", type=int, metavar="N", help="default: until the job ends")
+    add("--background-checkpoint", metavar="FILE", help="default: beside --checkpoint, or here")
     add("--be_batch_size", type=int, metavar="N", help="train in the background at this batch size")
     add("--max-slowdown", type=float, metavar="SHARE", help="that background work may cause (0.1)")
     add("--draw", type=Path, metavar="FILE.svg", help="draw the burst-parallel plan")
@@ -50,8 +60,11 @@ def request_from(options: argparse.Namespace, recipe: str, arguments: dict[str, 
         key: value for key, value in vars(options).items() if key in names and value is not None
     }
     given.update(_parse_size(options.size))
-    if options.be_batch_size is not None:
+    if options.background is not None:
+        given["background"] = options.background
+    elif options.be_batch_size is not None:
         given["background"] = options.be_batch_size > 0
+    given["background_arguments"] = parse_settings("--background-set", options.background_set)
     if options.draw is not None and (options.detach or given.get("limit") is None):
         raise BadInput("--draw needs a LIMIT, as in `2 32 2.0`, and cannot go with --detach.")
     return make_request(recipe, arguments=arguments, **given)
@@ -102,6 +115,25 @@ def _parse_size(words: list[str]) -> dict[str, Any]:
         "limit": parse_limit(mode),
         "background": background == "1",
     }
+
+
+def parse_settings(flag: str, settings: list[str] | None) -> dict[str, Any]:
+    """Reads a recipe's arguments. Each value is JSON, or else text."""
+    arguments = {}
+    for text in settings or []:
+        name, equals, value = text.partition("=")
+        if not (equals and name.isidentifier()):
+            raise BadInput(f"{flag} takes NAME=VALUE, like lr=0.01; got {text}.")
+        try:
+            arguments[name] = json.loads(value)
+        except ValueError:
+            arguments[name] = _PYTHON_WORDS.get(value, value)
+    return arguments
+
+
+def require_learning_rate(rate: float) -> None:
+    if not 0 < rate < math.inf:
+        raise BadInput(f"The learning rate must be above 0, not {rate}.")
 
 
 def parse_limit(word: str) -> float | None:

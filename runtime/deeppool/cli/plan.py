@@ -28,12 +28,17 @@ def main() -> None:
     )
     add("--bandwidth", type=float, metavar="MB/S", help="in place of the measured one")
     add("--latency", type=float, metavar="MICROSECONDS", help="in place of the measured one")
+    add("--memory", type=float, metavar="GIB", help="of one device, in place of the measured one")
     add("--draw", type=Path, metavar="FILE.svg")
     add("--json", action="store_true")
     options = parser.parse_args()
 
     profile = files.read_record(options.profile.expanduser(), planning.Profile)
     profile = dataclasses.replace(profile, link=_link(profile.link, options))
+    if options.memory is not None:
+        if not 0 < options.memory < 2**20:
+            raise BadInput(f"--memory is a device's GiB, like 16; got {options.memory:g}.")
+        profile = dataclasses.replace(profile, memory_bytes=int(options.memory * 2**30))
     size, limit = (options.gpus, options.global_batch), parse_limit(options.limit)
     if limit is None:
         plan = planning.data_parallel_plan(profile, *size)

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import json
 
 from deeppool.cli import job_options
-from deeppool.errors import BadInput
-
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 def main() -> None:
@@ -21,21 +17,11 @@ def main() -> None:
     parser.add_argument(
         "--set",
         action="append",
-        default=[],
         metavar="NAME=VALUE",
         help="an argument for the function: JSON, or else text",
     )
     job_options.add_job_options(parser)
     options = parser.parse_intermixed_args()
-    request = job_options.request_from(options, options.recipe, dict(map(_argument, options.set)))
+    arguments = job_options.parse_settings("--set", options.set)
+    request = job_options.request_from(options, options.recipe, arguments)
     job_options.run(request, detach=options.detach, drawing=options.draw)
-
-
-def _argument(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if not (equals and name.isidentifier()):
-        raise BadInput(f"--set takes NAME=VALUE, like lr=0.01; got {text}.")
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, _PYTHON_WORDS.get(value, value)

@@ -106,7 +106,7 @@ class Attempt:
         if request.background and not (offered and self._settings.be_batch_size):
             self._publish(m.Notice("Background training is off, by the pool's --be_batch_size=0."))
             return dataclasses.replace(request, be_batch_size=0)
-        if request.be_batch_size is None:
+        if request.be_batch_size is None and not request.background_recipe:
             return dataclasses.replace(request, be_batch_size=offered)
         return request
 

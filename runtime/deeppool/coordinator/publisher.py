@@ -11,7 +11,7 @@ from deeppool import layout, report, status
 from deeppool import messages as m
 from deeppool.coordinator import log
 from deeppool.coordinator.peer import Peer
-from deeppool.job import EXAMPLE_RECIPE, JobRequest
+from deeppool.job import EXAMPLE_RECIPE, GPT_RECIPE, JobRequest
 
 
 class Publisher:
@@ -40,10 +40,10 @@ class Publisher:
             log.problem(f"Cannot record the status of job {self.status.id}: {error}.")
 
     def publish(self, message: m.Message) -> None:
-        if message == self._latest.pop(type(message), None) and isinstance(message, m.Notice):
-            self._latest[m.Notice] = message
-            return
+        is_repeat = message == self._latest.pop(type(message), None)
         self._latest[type(message)] = message
+        if is_repeat and isinstance(message, (m.Notice, m.Trouble)):
+            return
         self._note(message)
         for follower in self._followers:
             follower.send(message)
@@ -76,6 +76,8 @@ def _provisional_name(request: JobRequest) -> str:
     """Names a job until the workers have run its recipe and know its real name."""
     if request.recipe == EXAMPLE_RECIPE:
         return str(request.arguments.get("model") or request.arguments.get("family", "vgg"))
+    if request.recipe == GPT_RECIPE:
+        return str(request.arguments.get("model") or "gpt")
     return PurePath(request.recipe).name
 
 

@@ -115,7 +115,7 @@ class Run:
 @contextlib.contextmanager
 def _markers(request: JobRequest) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for marker in map(layout.marker_beside, filter(None, (request.checkpoint, request.save))):
+        for marker in map(layout.marker_beside, request.files):
             try:
                 marker.touch()
             except OSError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from deeppool.datasets.images import Images
@@ -22,15 +22,15 @@ class Cifar10(Images):
         self.classes = _CLASSES.split()
         parts = []
         for file in files:
-            content = np.fromfile(file, np.uint8)
-            damaged = not content.size or content.size % _RECORD_BYTES
+            content = torch.from_file(str(file), False, file.stat().st_size, dtype=torch.uint8)
+            damaged = not len(content) or len(content) % _RECORD_BYTES
             if damaged or content[::_RECORD_BYTES].max() >= len(self.classes):
                 raise BadInput(
                     f"{file} is not a whole CIFAR-10 file: that has records of {_RECORD_BYTES} "
                     "bytes, each starting with a label from 0 to 9. Unpack it again."
                 )
             parts.append(content.reshape(-1, _RECORD_BYTES))
-        self._records = np.concatenate(parts)
+        self._records = torch.cat(parts)
 
     def __len__(self) -> int:
         return len(self._records)

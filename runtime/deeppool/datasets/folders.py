@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -47,7 +48,7 @@ class ImageFolder(Images):
                 square = ImageOps.fit(image.convert("RGB"), (self.image_size, self.image_size))
         except OSError as error:
             raise BadInput(f"Cannot read the image {file} ({error}). Remove it.") from None
-        return self._prepare(np.asarray(square).transpose(2, 0, 1)), label
+        return self._prepare(torch.tensor(np.asarray(square)).permute(2, 0, 1)), label
 
 
 def _is_class(path: Path) -> bool:

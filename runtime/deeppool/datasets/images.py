@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
@@ -16,10 +15,10 @@ class Images(Dataset[tuple[Tensor, int]]):
         self.image_size = image_size
         self._augment = augment
 
-    def _prepare(self, pixels: ArrayLike) -> Tensor:
+    def _prepare(self, pixels: Tensor) -> Tensor:
         """Makes the network's input from a square image of bytes, with channels first."""
         size = self.image_size
-        image = (torch.tensor(pixels, dtype=torch.float32) - 128) / 64
+        image = (pixels.float() - 128) / 64
         if image.shape[-1] != size:
             image = functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
         if not self._augment:

@@ -5,31 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
-from deeppool.execution.gradients import Bucket, Reducer, fill_buckets
-from deeppool.execution.graph import BATCH, LOSS, LayerGraph, Segment
-from deeppool.execution.objective import Batch
+from deeppool.execution.gradients import Reducer, fill_buckets
+from deeppool.execution.graph import BATCH, LOSS, LayerGraph
+from deeppool.execution.objective import Autocast, Batch
 from deeppool.execution.shard import Shard
+from deeppool.execution.stage import Stage
 from deeppool.execution.transfers import Move, exchange
 from deeppool.execution.world import World
-
-Autocast = Callable[[], contextlib.AbstractContextManager[Any]]
-
-
-@dataclass
-class _Stage:
-    """A run of layers of one width. It is one call to autograd, with no cost between layers."""
-
-    first_layer: int
-    width: int
-    segment: Segment
-    group: Any
-    buckets: list[Bucket] = field(default_factory=list)
 
 
 class Executor:
@@ -39,15 +26,19 @@ class Executor:
         self, graph: LayerGraph, widths: Sequence[int], shard: Shard, world: World, cast: Autocast
     ) -> None:
         self._graph, self._widths, self._shard, self._world = graph, widths, shard, world
-        self._cast = cast
-        self._stages = []
+        self.stages = []
         for width, run in itertools.groupby(range(len(widths)), widths.__getitem__):
-            layers = list(run)
-            segment = graph.segment(layers[0], layers[-1] + 1)
-            self._stages.append(_Stage(layers[0], width, segment, world.group(width)))
+            first, *rest = run
+            layers = range(first, first + len(rest) + 1)
+            self.stages.append(Stage(graph, layers, width, world.group(width), shard, cast))
+        self.has_gaps = world.rank >= min(widths)
+        # It is told True when this rank starts to wait for layers that it skips, and False after.
+        self.on_gap: Callable[[bool], None] = lambda idle: None
+        self._idle = False
         self._holders = self._assign_parameters()
-        self._reducer = Reducer(bucket for stage in self._stages for bucket in stage.buckets)
+        self._reducer = Reducer(bucket for stage in self.stages for bucket in stage.buckets)
         self._layouts = {p: (p.shape, p.stride()) for p in self._holders if not self.holds(p)}
+        self.dropped_bytes = sum(each.nbytes for each in self._layouts)
         self._drop_unheld()
 
     def holds(self, parameter: Tensor) -> bool:
@@ -59,16 +50,17 @@ class Executor:
         `batch` has this rank's samples for the first layer. Returns its part of that mean.
         """
         values: dict[str, Any] = {BATCH: batch}
-        inputs = [self._forward(stage, values) for stage in self._stages]
+        inputs = [self._forward(stage, values) for stage in self.stages]
         share = self._shard.rows / self._shard.global_batch
         gradients = {}
         part = torch.zeros((), device=self._world.device)
         if LOSS in values:
             gradients[LOSS] = torch.full_like(values[LOSS], share * scale)
             part += share * values[LOSS].detach()
-        for stage in reversed(self._stages):
+        for stage in reversed(self.stages):
             self._backward(stage, values, gradients)
             self._return_gradients(stage, inputs.pop(), gradients)
+        self._set_idle(False)
         self._reducer.finish()
         self._shard.enter(1)
         return part
@@ -90,12 +82,12 @@ class Executor:
         One that layers share is reduced after the earliest of them.
         """
         holders: dict[Tensor, int] = dict.fromkeys(self._graph.objective.parameters(), 1)
-        earliest: dict[Tensor, _Stage] = {}
-        for stage in self._stages:
+        earliest: dict[Tensor, Stage] = {}
+        for stage in self.stages:
             for parameter in stage.segment.module.parameters():
                 holders[parameter] = max(holders[parameter], stage.width)
                 earliest.setdefault(parameter, stage)
-        for stage in self._stages:
+        for stage in self.stages:
             own = [p for p, first in earliest.items() if first is stage and p.requires_grad]
             stage.buckets = fill_buckets(reversed(own), holders, self._graph.objective, self._world)
         return holders
@@ -104,12 +96,17 @@ class Executor:
         for parameter in self._layouts:
             parameter.data = parameter.new_empty(0)
 
-    def _enter(self, stage: _Stage) -> bool:
-        draws = self._graph.layers[stage.first_layer].draws_before
-        self._shard.enter(stage.width, stage.group, stage.first_layer, draws)
-        return self._world.rank < stage.width
+    def _enter(self, stage: Stage) -> bool:
+        stage.enter()
+        self._set_idle(self._world.rank >= stage.width)
+        return not self._idle
 
-    def _forward(self, stage: _Stage, values: dict[str, Any]) -> dict[str, Any]:
+    def _set_idle(self, idle: bool) -> None:
+        if idle != self._idle:
+            self._idle = idle
+            self.on_gap(idle)
+
+    def _forward(self, stage: Stage, values: dict[str, Any]) -> dict[str, Any]:
         """Runs a stage, and returns its inputs, which get their gradients in the backward pass."""
         names = [name for name in stage.segment.inputs if name != BATCH]
         moves = []
@@ -120,22 +117,20 @@ class Executor:
         for name, move, rows in zip(names, moves, self._exchange(moves)):
             inputs[name] = None if rows is None else rows.requires_grad_(move.value.requires_grad)
         if self._enter(stage):
-            with self._cast():
-                outputs = stage.segment.module(*(inputs[name] for name in stage.segment.inputs))
+            outputs = stage.forward([inputs[name] for name in stage.segment.inputs])
             values.update(zip(stage.segment.outputs, outputs))
         return {name: inputs[name] for name in names if self._graph.values[name].requires_grad}
 
-    def _backward(
-        self, stage: _Stage, values: dict[str, Any], gradients: dict[str, Tensor]
-    ) -> None:
+    def _backward(self, stage: Stage, values: dict[str, Any], gradients: dict[str, Tensor]) -> None:
         self._reducer.expect(stage.buckets)
-        names = [name for name in stage.segment.outputs if name in gradients]
-        if self._enter(stage) and names:
-            torch.autograd.backward(list(map(values.pop, names)), list(map(gradients.pop, names)))
+        if self._enter(stage):
+            for name in stage.segment.outputs:
+                del values[name]
+            stage.passes.backward([gradients.pop(name, None) for name in stage.segment.outputs])
         self._reducer.flush()
 
     def _return_gradients(
-        self, stage: _Stage, inputs: dict[str, Any], gradients: dict[str, Tensor]
+        self, stage: Stage, inputs: dict[str, Any], gradients: dict[str, Tensor]
     ) -> None:
         moves = []
         for name, leaf in inputs.items():

@@ -47,8 +47,8 @@ def export(objective: Objective, example: Batch, global_batch: int) -> fx.GraphM
     prediction = _Prediction(objective)
     rows = torch.export.Dim("rows", min=1, max=max(global_batch, 3))
     # Export would hide a side effect by undoing it. It does record PyTorch's random numbers.
-    with without_side_effects(objective), torch.random.fork_rng([]), torch.no_grad():
-        objective(resized(example, 2))
+    with without_side_effects(objective.model), torch.random.fork_rng([]), torch.no_grad():
+        objective.predict(resized(example, 2))
     try:
         with _exportable(objective.model):
             program = torch.export.export(

@@ -50,12 +50,26 @@ def require_same_gradients(
             found = torch.autograd.grad(loss, weights, materialize_grads=True)
         return [each.to_dense() for each in found]
 
-    plain = gradients(objective)
-    sizes = torch.stack([each.norm().double() for each in plain])
-    errors = torch.stack([(a - b).norm().double() for a, b in zip(plain, gradients(traced))])
     # A GPU adds in another order each time, which shows in half precision.
-    if (errors > 0.1 * sizes + 1e-4 * sizes.max()).any():
+    if differ(gradients(objective), gradients(traced), 0.1):
         raise Untraceable("its backward pass does something that a trace does not record")
+
+
+def differ(expected: list[Tensor], actual: list[Tensor], tolerance: float) -> bool:
+    """Compares each pair by its norm. What is tiny beside the largest may be all rounding."""
+    sizes = torch.stack([_norm(each) for each in expected])
+    errors = torch.stack([_norm(_finite(a) - _finite(b)) for a, b in zip(expected, actual)])
+    return bool((errors > tolerance * (sizes + 1e-3 * sizes.max())).any())
+
+
+def _norm(tensor: Tensor) -> Tensor:
+    norm: Tensor = _finite(tensor).norm().double()
+    return norm
+
+
+def _finite(tensor: Tensor) -> Tensor:
+    """Makes masks and overflows comparable."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32)).nan_to_num(3, 2, -2)
 
 
 def require_loss_without_weights(objective: Objective, batch: Batch) -> None:

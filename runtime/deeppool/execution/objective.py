@@ -13,6 +13,7 @@ from deeppool.errors import BadInput
 
 # The tensors of the inputs, and then those of the targets.
 Batch = tuple[Tensor, ...]
+Autocast = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Structure:

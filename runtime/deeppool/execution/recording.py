@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import random
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from torch import fx, nn
 
 from deeppool.execution.objective import Loss, Objective, buffers_kept
+from deeppool.host_random import host_state
 
 
 class Untraceable(Exception):
@@ -20,7 +18,11 @@ class Untraceable(Exception):
 
     @classmethod
     def because_of(cls, error: Exception) -> Untraceable:
-        return cls(str(error).strip().partition("\n")[0].rstrip(".") or repr(error))
+        return cls(first_line(error))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or repr(error)
 
 
 class _Tracer(fx.Tracer):
@@ -29,30 +31,25 @@ class _Tracer(fx.Tracer):
 
 
 def record(objective: Objective) -> fx.GraphModule:
-    with without_side_effects(objective):
+    with without_side_effects(objective.model):
         graph = _Tracer().trace(objective)
     return fx.GraphModule(objective, graph)
 
 
 @contextlib.contextmanager
-def without_side_effects(objective: Objective) -> Iterator[None]:
-    """Refuses a forward pass that has any, and leaves the model as it was even if it fails."""
-    before = _random_state()
+def without_side_effects(module: nn.Module) -> Iterator[None]:
+    """Refuses a forward pass that has any, and leaves the module as it was even if it fails."""
+    before = host_state()
     try:
-        with buffers_kept(objective), _attributes_kept(objective.model) as changed:
+        with buffers_kept(module), _attributes_kept(module) as changed:
             yield
     except Exception as error:
         # Tracing runs the user's code on stand-ins for tensors, so anything may be raised.
         raise Untraceable.because_of(error) from error
     if changed:
         raise Untraceable(f"its forward pass changes self.{changed[0]}")
-    if _random_state() != before:
-        raise Untraceable("its forward pass draws random numbers that a trace would freeze")
-
-
-def _random_state() -> object:
-    of_numpy: Any = np.random.get_state()
-    return random.getstate(), of_numpy[1].tobytes(), of_numpy[2], torch.get_rng_state().tolist()
+    if host_state() != before:
+        raise Untraceable("its forward pass draws random numbers that a record would freeze")
 
 
 @contextlib.contextmanager

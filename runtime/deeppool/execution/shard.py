@@ -26,6 +26,8 @@ class Shard:
         self.group: Any = None
         # How often `enter` has been called.
         self.runs = 0
+        # While a graph is made, dropout's masks by their numbers. They are drawn outside it.
+        self.masks: dict[int, Any] | None = None
         self._origin = 0
 
     @property
@@ -39,13 +41,18 @@ class Shard:
         self._origin = mix(self.seed, self.step, self.rank, layer)
         torch.default_generator.manual_seed(self._origin + draws_before)
 
+    def seed_device(self, device: torch.device) -> None:
+        """Seeds a GPU's own random numbers for this step."""
+        if device.type == "cuda":
+            torch.cuda.manual_seed(mix(self.seed, self.step, self.rank))
+
     @property
     def draws(self) -> int:
         """Counts the dropout calls so far in this step, on whichever ranks they ran."""
         return torch.initial_seed() - self._origin
 
     def draw(self) -> int:
-        """Returns the seed of the next dropout mask, which is the same on every rank."""
+        """Returns the number of the next dropout mask, which is the same on every rank."""
         number = self.draws
         torch.default_generator.manual_seed(self._origin + number + 1)
-        return mix(self.seed, self.step, number)
+        return number

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -51,13 +52,19 @@ class World:
     def largest(self, numbers: Sequence[float]) -> list[float]:
         return self._reduce(numbers, dist.ReduceOp.MAX)
 
-    def share(self, text: str) -> str:
-        """Broadcasts rank 0's text, without the unpickling that torch's own broadcast does."""
-        content = list(text.encode()) if self.rank == 0 else []
+    def identify(self, text: str) -> list[float]:
+        """Returns a number for each rank, which is the same where their texts are."""
+        numbers = [0] * self.size
+        numbers[self.rank] = zlib.crc32(text.encode())
+        return self.total(numbers)
+
+    def share(self, text: str, source: int = 0) -> str:
+        """Broadcasts one rank's text, without the unpickling that torch's own broadcast does."""
+        content = list(text.encode()) if self.rank == source else []
         length = int(self.total([len(content)])[0])
         buffer = torch.tensor(content or [0] * length, dtype=torch.uint8, device=self.wire)
         if length:
-            dist.broadcast(buffer, 0)
+            dist.broadcast(buffer, source)
         return bytes(buffer.tolist()).decode()
 
     def copy_from_first(self, tensor: torch.Tensor) -> None:

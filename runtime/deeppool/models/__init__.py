@@ -2,11 +2,12 @@
 
 from torch import nn
 
+from deeppool.models.gpt import GPT
 from deeppool.models.inception import InceptionV3
 from deeppool.models.resnet import ResNet
 from deeppool.models.vgg import VGG
 
-__all__ = ["VGG", "InceptionV3", "ResNet", "build"]
+__all__ = ["GPT", "VGG", "InceptionV3", "ResNet", "build"]
 
 
 def build(name: str, image_size: int, classes: int) -> nn.Module:

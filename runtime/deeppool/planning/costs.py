@@ -16,10 +16,10 @@ NEGLIGIBLE_US = 300
 class Costs:
     def __init__(self, link: Link, global_batch: int) -> None:
         self._link = link
-        self._batch = global_batch
+        self.global_batch = global_batch
 
     def compute(self, layer: Layer, width: int) -> float:
-        return layer.compute_us(local_batch(self._batch, width)) + layer.update_us
+        return layer.compute_us(local_batch(self.global_batch, width)) + layer.update_us
 
     def sync(self, layer: Layer, width: int) -> float:
         """Estimates a ring all-reduce of the gradients. Layers in one bucket share its latency."""
@@ -33,7 +33,7 @@ class Costs:
         """Estimates the time to send activations one way, and their gradients back."""
         if before == after:
             return 0.0
-        size = samples_moved(self._batch, before, after) * source.bytes_per_sample
+        size = samples_moved(self.global_batch, before, after) * source.bytes_per_sample
         return 2 * (size / self._link.bandwidth + self._link.latency_us)
 
     def amplification(self, layer: Layer, width: int, time_us: float) -> float:

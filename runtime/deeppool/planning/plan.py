@@ -27,10 +27,16 @@ class Plan:
     # None where the widths were given, as in data parallelism.
     limit: Optional[float]
     layers: list[PlannedLayer]
+    # The peak of rank 0, which needs the most. It is 0 if the profile has no sizes.
+    memory_bytes: int = 0
 
     @property
     def widths(self) -> list[int]:
         return [layer.width for layer in self.layers]
+
+    @property
+    def amplification(self) -> float:
+        return max(layer.amplification for layer in self.layers)
 
     @property
     def step_ms(self) -> float:

@@ -46,6 +46,10 @@ class Layer:
     update_us: float = 0.0
     # Small all-reduces in each step, for batch norm over the global batch.
     collectives: int = 0
+    # Its weights, their gradients, the optimizer's state and their copies in half precision.
+    resident_bytes: int = 0
+    # What the forward pass keeps for the backward pass.
+    saved_bytes_per_sample: int = 0
 
     def __post_init__(self) -> None:
         if not self.batches or len(self.batches) != len(self.times_us):
@@ -54,6 +58,8 @@ class Layer:
             raise BadInput(f"The batch sizes of layer {self.name} must rise, from 1 or more.")
         if not all(0 <= time < math.inf for time in [*self.times_us, self.update_us]):
             raise BadInput(f"The times of layer {self.name} must be 0 or more.")
+        if min(self.resident_bytes, self.saved_bytes_per_sample) < 0:
+            raise BadInput(f"The sizes of layer {self.name} must be 0 or more.")
 
     def compute_us(self, batch: int) -> float:
         """Interpolates the time for a batch size.
@@ -78,6 +84,8 @@ class Profile:
     layers: list[Layer]
     # None if it was measured on a single device.
     link: Optional[Link]
+    # What tensors may take on one device. None is no bound.
+    memory_bytes: Optional[int] = None
 
     def __post_init__(self) -> None:
         if not self.layers:

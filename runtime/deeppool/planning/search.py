@@ -1,11 +1,14 @@
-"""The quickest plan in which no layer's amplification is above the limit."""
+"""The quickest plan that fits in memory, with no layer's amplification above the limit."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from deeppool.errors import BadInput
+from deeppool.planning import memory
 from deeppool.planning.costs import Costs
 from deeppool.planning.elimination import Table, minimise
 from deeppool.planning.plan import Plan
@@ -14,24 +17,51 @@ from deeppool.planning.samples import candidate_widths
 
 DEFAULT_LIMIT = 2.0
 _LARGEST_TABLE = 4096
+# In microseconds for a byte: from next to nothing, to more than any time.
+_PRICES = (1e-9, 1e3)
+_BISECTIONS = 10
 _UNUSED_LINK = Link(0, 1, 0, 1)
 
 
 def best_plan(
     profile: Profile, devices: int, global_batch: int, limit: float = DEFAULT_LIMIT
 ) -> Plan:
-    """Returns the quickest plan within the limit. A plan on one GPU always qualifies."""
+    """Returns the quickest plan within the limit. It goes above that only to fit in memory."""
     require_limit(limit)
     costs = _costs(profile, devices, global_batch)
     choices = candidate_widths(devices, global_batch)
-    tables = []
-    for position, layer in enumerate(profile.layers):
-        if len(choices) ** (len(layer.inputs) + 1) <= _LARGEST_TABLE:
-            tables.append(_whole_table(position, layer, costs, choices, limit))
-        else:
-            tables += _table_per_input(position, layer, costs, choices, limit)
-    widths = [width for _, width in sorted(minimise(tables, choices).items())]
-    return plan_with(profile, devices, global_batch, widths, limit)
+    capacity = math.inf if profile.memory_bytes is None else profile.memory_bytes
+
+    def plan(widths: Sequence[int]) -> Plan:
+        return plan_with(profile, devices, global_batch, widths, limit)
+
+    for allowed in (limit, math.inf):
+        search = functools.partial(_widths, profile, costs, choices, allowed)
+        quick = plan(search(0))
+        if quick.memory_bytes <= capacity:
+            return quick
+        lean = plan(search(_PRICES[1]))
+        if lean.memory_bytes > capacity:
+            continue
+        # Memory gets the lowest price at which the cheapest plan fits.
+        low, high = _PRICES
+        for _ in range(_BISECTIONS):
+            price = math.sqrt(low * high)
+            found = plan(search(price))
+            if found.memory_bytes <= capacity:
+                high, lean = price, found
+            else:
+                low, quick = price, found
+        # Like layers all widen at one price, though some of them might do.
+        mixes = map(plan, _splices(lean.widths, quick.widths))
+        return min(
+            (mix for mix in mixes if mix.memory_bytes <= capacity and mix.amplification <= allowed),
+            key=lambda mix: mix.step_ms,
+        )
+    raise BadInput(
+        f"No plan fits: the leanest needs about {memory.in_gib(lean.memory_bytes)} on a device, "
+        f"which has {memory.in_gib(capacity)}. Use a smaller global batch, or more devices."
+    )
 
 
 def data_parallel_plan(profile: Profile, devices: int, global_batch: int) -> Plan:
@@ -52,7 +82,8 @@ def plan_with(
         costs.price(layer, width, [widths[source.layer] for source in layer.inputs])
         for layer, width in zip(profile.layers, widths)
     ]
-    return Plan(profile.model, devices, global_batch, limit, layers)
+    peak = memory.peak(profile.layers, widths, global_batch)
+    return Plan(profile.model, devices, global_batch, limit, layers, peak)
 
 
 def require_limit(limit: float) -> None:
@@ -71,6 +102,40 @@ def _costs(profile: Profile, devices: int, global_batch: int) -> Costs:
             "Give one: plan.py takes --bandwidth and --latency."
         )
     return Costs(profile.link or _UNUSED_LINK, global_batch)
+
+
+def _splices(first: list[int], second: list[int]) -> Iterator[list[int]]:
+    for cut in range(len(first)):
+        yield first[:cut] + second[cut:]
+        yield second[:cut] + first[cut:]
+
+
+def _widths(
+    profile: Profile, costs: Costs, choices: list[int], limit: float, price: float
+) -> list[int]:
+    """Minimises the time, plus `price` microseconds for each byte that rank 0 keeps."""
+    tables = []
+    for position, layer in enumerate(profile.layers):
+        if len(choices) ** (len(layer.inputs) + 1) <= _LARGEST_TABLE:
+            tables.append(_whole_table(position, layer, costs, choices, limit))
+        else:
+            tables += _table_per_input(position, layer, costs, choices, limit)
+        if price:
+            tables += _memory_tables(position, layer, costs.global_batch, choices, price)
+    return [width for _, width in sorted(minimise(tables, choices).items())]
+
+
+def _memory_tables(
+    position: int, layer: Layer, global_batch: int, choices: list[int], price: float
+) -> Iterator[Table]:
+    yield Table((position,), {(w,): price * memory.saved(layer, w, global_batch) for w in choices})
+    for source in layer.inputs:
+        pairs = itertools.product(choices, repeat=2)
+        sizes: dict[tuple[int, ...], float] = {
+            (before, after): price * memory.moved(source, before, after, global_batch)
+            for before, after in pairs
+        }
+        yield Table((source.layer, position), sizes)
 
 
 def _whole_table(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from deeppool.planning.memory import in_gib
 from deeppool.planning.plan import Plan, PlannedLayer
 from deeppool.planning.samples import local_batch
 
@@ -19,13 +20,16 @@ def tabulate(plan: Plan, *, brief: bool = False) -> str:
     rows = [_HEADINGS, *(_row(run, plan.global_batch) for run in runs)]
     first, *others = (max(map(len, column)) for column in zip(*rows))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
+    if plan.limit is not None and plan.amplification > plan.limit:
+        lines.append(f"No plan within the limit of {plan.limit:g} fits in memory. This one does.")
     return "\n".join([*lines, summary(plan)])
 
 
 def summary(plan: Plan) -> str:
+    memory = f", {in_gib(plan.memory_bytes)} on rank 0" if plan.memory_bytes else ""
     return (
         f"Predicted: {plan.step_ms:.2f} ms per step, {plan.gpu_ms:.2f} GPU-ms, "
-        f"{plan.idle_share:.0%} idle."
+        f"{plan.idle_share:.0%} idle{memory}."
     )
 
 

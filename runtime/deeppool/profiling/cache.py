@@ -21,8 +21,9 @@ from deeppool.execution.shard import mix
 from deeppool.execution.world import World
 from deeppool.planning import Layer, Profile
 from deeppool.planning.samples import candidate_widths, local_batch
-from deeppool.profiling.layers import LayerTimer
+from deeppool.profiling.layers import LayerTimer, can_time
 from deeppool.profiling.links import measure_link
+from deeppool.profiling.memory import device_memory
 from deeppool.records import from_json
 from deeppool.training.workload import Workload
 
@@ -36,25 +37,27 @@ def cached_profile(
     name = re.sub(r"[^\w.-]+", "-", f"{workload.name}-{_fingerprint(workload, graph, device):014x}")
     path = (folder or layout.PROFILES) / f"{name}.json"
     known = _shared_contents(path, world)
+    memory = device_memory(workload)
     sizes = {local_batch(batch, width) for width in candidate_widths(world.size, batch)}
     missing = sorted(sizes - set(known.layers[0].batches if known else []))
+    if known:
+        missing = [rows for rows in missing if can_time(known.layers, rows, memory)]
     link = known.link if known else None
     hosts = _combined(world, socket.gethostname())
     workers = f"{world.size} {world.backend} workers on hosts {hosts:x}"
     new_link = world.size > 1 and (link is None or link.between != workers)
     if known and not missing and not new_link:
         say(f"Using the profile in {path}.")
-        return known
+        return dataclasses.replace(known, memory_bytes=memory)
 
     say(f"Profiling {len(graph.layers)} layers on {device}, into {path}.")
     timer = LayerTimer(workload, graph)
-    layers = known.layers if known else timer.describe(missing.pop(0))
+    layers = known.layers if known else timer.describe(missing.pop(0), memory)
     for rows in missing:
-        if (times := timer.passes_us(rows)) is not None:
+        if can_time(layers, rows, memory) and (times := timer.passes_us(rows)) is not None:
             layers = [_with_time(layer, rows, time) for layer, time in zip(layers, times)]
-    profile = Profile(
-        workload.name, device, layers, measure_link(world, workers) if new_link else link
-    )
+    link = measure_link(world, workers) if new_link else link
+    profile = Profile(workload.name, device, layers, link, memory)
     if world.rank == 0:
         try:
             path.parent.mkdir(exist_ok=True)
@@ -85,9 +88,11 @@ def _fingerprint(workload: Workload, graph: LayerGraph, device: str) -> int:
     return mix(
         [(layer.name, [node.name for node in layer.nodes]) for layer in graph.layers],
         list(graph.values.items()),
-        [(name, each.shape, each.requires_grad) for name, each in objective.named_parameters()],
+        [(name, p.shape, p.stride(), p.requires_grad) for name, p in objective.named_parameters()],
         count_collectives(objective),
         type(workload.recipe.optimizer).__name__,
+        [group.get("fused") for group in workload.recipe.optimizer.param_groups],
+        workload.graphs,
         workload.precision,
         torch.__version__,
         device,
@@ -97,9 +102,7 @@ def _fingerprint(workload: Workload, graph: LayerGraph, device: str) -> int:
 
 def _combined(world: World, text: str) -> int:
     """Returns a number that identifies the set of the ranks' texts, ignoring repeats."""
-    numbers = [0.0] * world.size
-    numbers[world.rank] = mix(text) % 2**32
-    return mix(sorted(set(world.total(numbers)))) % 2**32
+    return mix(sorted(set(world.identify(text)))) % 2**32
 
 
 def _device_name(world: World) -> str:

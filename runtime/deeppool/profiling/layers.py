@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,9 +14,14 @@ from torch import Tensor
 
 from deeppool.errors import BadInput
 from deeppool.execution.batch_norm import count_collectives
+from deeppool.execution.cuda_graphs import Replay
 from deeppool.execution.graph import BATCH, LayerGraph, Segment
 from deeppool.execution.objective import buffers_kept, resized
+from deeppool.execution.passes import Eager, Graphed
+from deeppool.execution.recording import Untraceable
 from deeppool.planning import Input, Layer
+from deeppool.planning.memory import peak
+from deeppool.profiling.memory import bytes_in, saved_bytes
 from deeppool.profiling.timing import typical_us
 from deeppool.training.workload import Workload
 
@@ -25,28 +32,33 @@ class LayerTimer:
     def __init__(self, workload: Workload, graph: LayerGraph) -> None:
         self._workload, self._graph, self._world = workload, graph, workload.world
         self._segments = [graph.segment(start, start + 1) for start in range(len(graph.layers))]
+        self._has_collectives = count_collectives(workload.objective) > 0
 
-    def describe(self, rows: int) -> list[Layer]:
+    def describe(self, rows: int, memory: int) -> list[Layer]:
         """Returns the layers, with their times at the smallest local batch size."""
-        times, updates = self.passes_us(rows), self._updates_us()
-        if times is None:
-            raise BadInput(
-                f"{rows} samples do not fit in a GPU. Use a smaller global batch, or more GPUs."
-            )
-        return [
+        updates, residents = self._updates()
+        fixed, per_sample = map(self._agreed, zip(*saved_bytes(self._workload, self._segments)))
+        layers = [
             Layer(
-                name=layer.name,
+                name=self._graph.layers[at].name,
                 inputs=inputs_of(segment, self._graph),
                 parameter_bytes=sum(each.nbytes for each in _trained(segment)),
                 batches=[rows],
-                times_us=[time],
-                update_us=update,
+                times_us=[0.0],
+                update_us=updates[at],
                 collectives=count_collectives(segment.module),
+                resident_bytes=residents[at] + fixed[at],
+                saved_bytes_per_sample=per_sample[at],
             )
-            for layer, segment, time, update in zip(
-                self._graph.layers, self._segments, times, updates
-            )
+            for at, segment in enumerate(self._segments)
         ]
+        times = self.passes_us(rows) if can_time(layers, rows, memory) else None
+        if times is None:
+            raise BadInput(
+                f"{rows} samples do not fit on a device. "
+                "Use a smaller global batch, or more devices."
+            )
+        return [dataclasses.replace(each, times_us=[time]) for each, time in zip(layers, times)]
 
     def passes_us(self, rows: int) -> list[float] | None:
         """Times forward and backward at a local batch size, or returns None if out of memory."""
@@ -62,17 +74,33 @@ class LayerTimer:
         times = self._world.largest(times)
         return None if math.inf in times else times
 
+    def _agreed(self, sizes: Sequence[int]) -> list[int]:
+        """Ranks must skip the same batch sizes, even on unlike devices."""
+        return list(map(int, self._world.largest(sizes)))
+
     def _time_passes(self, rows: int) -> list[float]:
         values: dict[str, Any] = {BATCH: resized(self._workload.example, rows)}
         last_reader = {name: segment for segment in self._segments for name in segment.inputs}
         times = []
         for segment in self._segments:
             run = functools.partial(self._both_passes, segment, values)
-            times.append(typical_us(run, self._world))
+            times.append(typical_us(self._as_graphs(segment, values, run), self._world))
             for name in segment.inputs:
                 if last_reader[name] is segment:
                     del values[name]
         return times
+
+    def _as_graphs(self, segment: Segment, values: dict[str, Any], run: Replay) -> Replay:
+        """Returns the passes as the job will launch them."""
+        workload = self._workload
+        if not workload.graphs or (workload.shard.width > 1 and self._has_collectives):
+            return run
+        run()
+        eager, inputs = Eager(segment.module, workload.autocast), map(values.get, segment.inputs)
+        try:
+            return Graphed(eager, list(inputs), workload.objective, workload.shard).replay
+        except Untraceable:
+            return run
 
     def _both_passes(self, segment: Segment, values: dict[str, Any]) -> None:
         inputs = [values[name] for name in segment.inputs]
@@ -87,11 +115,13 @@ class LayerTimer:
         for name, output in zip(segment.outputs, outputs):
             values[name] = output.detach().requires_grad_(output.requires_grad)
 
-    def _updates_us(self) -> list[float]:
+    def _updates(self) -> tuple[list[float], list[int]]:
+        """Returns the optimizer's time on each layer, and the bytes that the layer always has."""
         optimizer = self._workload.recipe.optimizer
         state, optimizer.state = optimizer.state, copy.copy(optimizer.state)
         overhead = typical_us(optimizer.step, self._world)
-        times = []
+        times, sizes = [], []
+        counted: set[Tensor] = set()
         for segment in self._segments:
             weights = {parameter: parameter.data for parameter in _trained(segment)}
             for parameter, data in weights.items():
@@ -99,11 +129,22 @@ class LayerTimer:
                 optimizer.state[parameter] = copy.deepcopy(state.get(parameter, {}))
             time = typical_us(optimizer.step, self._world) if weights else 0.0
             times.append(max(0.0, time - overhead))
+            own = {*segment.module.parameters(), *segment.module.buffers()} - counted
+            counted |= own
+            sizes.append(
+                sum(each.nbytes for each in own)
+                + sum(p.nbytes + bytes_in(optimizer.state[p]) for p in own if p in weights)
+            )
             for parameter, data in weights.items():
                 parameter.data, parameter.grad = data, None
                 del optimizer.state[parameter]
         optimizer.state = state
-        return self._world.largest(times)
+        return self._world.largest(times), sizes
+
+
+def can_time(layers: list[Layer], rows: int, memory: int) -> bool:
+    """Tells whether each layer alone has room for these samples. On a CPU, trying could kill."""
+    return all(peak([dataclasses.replace(each, inputs=[])], [1], rows) <= memory for each in layers)
 
 
 def inputs_of(segment: Segment, graph: LayerGraph) -> list[Input]:

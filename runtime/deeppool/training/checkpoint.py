@@ -9,7 +9,6 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from deeppool import files, layout
@@ -98,7 +97,7 @@ def _without_numpy(value: Any) -> Any:
         return {key: _without_numpy(each) for key, each in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_without_numpy, value))
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if type(value).__module__ == "numpy" and not value.ndim else value
 
 
 def _write(path: Path, content: object) -> None:

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from deeppool.errors import BadInput
 from deeppool.execution.objective import Batch
 from deeppool.execution.shard import mix
-from deeppool.training.workload import Workload, seed_host
+from deeppool.host_random import seed_host
+from deeppool.training.workload import Workload
 
 _MOST_LOADER_WORKERS = 8
 
@@ -57,9 +58,9 @@ def _key(place: int, length: int, seed: int) -> Key:
 
 
 @functools.lru_cache(maxsize=1)
-def _shuffled(length: int, seed: int, epoch: int) -> Any:
+def _shuffled(length: int, seed: int, epoch: int) -> torch.Tensor:
     generator = torch.Generator().manual_seed(mix(seed, "epoch", epoch))
-    return torch.randperm(length, generator=generator).numpy()
+    return torch.randperm(length, generator=generator)
 
 
 def _rows(stream: Iterator[Any], global_batch: int, rank: int, width: int) -> Iterator[list[Any]]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
@@ -13,83 +11,84 @@ import torch
 
 from deeppool import messages as m
 from deeppool.background import Background
-from deeppool.errors import DeepPoolError
 from deeppool.job import Job, JobRequest, Result, Validation
-from deeppool.training import checkpoint
+from deeppool.training.checkpoint import save_weights
+from deeppool.training.checkpointer import Checkpointer
 from deeppool.training.stopwatch import Stopwatch
 from deeppool.training.trainer import Trainer
 from deeppool.training.validation import validate
 
-CHECKPOINT_SECONDS = 120
-
-Report = Callable[[m.Message], None]
-
 
 class Loop:
-    def __init__(self, trainer: Trainer, job: Job, request: JobRequest, report: Report) -> None:
+    def __init__(self, trainer: Trainer, job: Job, request: JobRequest, report: m.Report) -> None:
         self._trainer, self._job, self._request, self._report = trainer, job, request, report
         self._world = trainer.workload.world
         self._clock = Stopwatch(self._world)
-        self._background = Background(self._world, self._clock.read, request.max_slowdown)
+        self._background = Background(self._world, request, self._clock.read, report)
+        self._checkpointer = Checkpointer(trainer, request, report)
         self._losses: list[torch.Tensor] = []
         self._loss: float | None = None
         self._validation: Validation | None = None
         self._reported_at = self._clock.read()
-        self._saved_at = time.monotonic()
-        self._has_saved = False
         if self._world.device.type == "cuda":
             # Background work leaves room for a step's peak, which profiling may have exceeded.
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> Result:
-        position, steps = self._trainer.position, self._job.steps
-        first, report_every = position.step + 1, min(max(steps // 8, 1), 50)
-        warm = self._reported_at
         with contextlib.closing(self._background):
-            for step in range(first, steps + 1):
-                self._losses.append(self._trainer.step())
-                self._background.after_step()
-                after_step()
-                if step in (first, steps) or step % report_every == 0:
-                    self._report_progress()
-                if step == first < steps:
-                    # Only now, so that it gets the memory that the job has left.
-                    self._start_background()
-                    warm = self._reported_at = self._clock.read()
-                if step < steps:
-                    self._validate_if(_is_due(step, self._request.validate_every))
-                self._save_if(step == steps or self._checkpoint_is_due())
-            seconds = self._clock.read() - warm
-            images = self._background.images()
-        self._validate_if(True)
+            timed_steps, seconds = self._train(after_step)
+            samples = self._background.samples()
+            self._validate_if(True)
+            if self._request.save is not None and self._world.rank == 0:
+                save_weights(Path(self._request.save), self._trainer.workload.recipe.model)
+            background = self._background.finish()
         return Result(
             job=self._job,
-            step_ms=1000 * seconds / max(steps - first, 1) if first <= steps else 0.0,
+            step_ms=1000 * seconds / timed_steps if timed_steps else 0.0,
             loss=self._loss,
             validation=self._validation,
-            background_images_per_second=images / seconds if images else 0.0,
+            background_images_per_second=samples / seconds if samples else 0.0,
             slowdown=self._background.slowdown,
+            background=background,
         )
 
-    def _start_background(self) -> None:
-        if self._request.background and self._request.be_batch_size:
-            self._background.start(self._request.be_batch_size, self._report)
+    def _train(self, after_step: Callable[[], None]) -> tuple[int, float]:
+        """Returns the number of steps after the warm-up, and their seconds."""
+        done, steps = self._trainer.position.step, self._job.steps
+        warm, report_every = done + self._trainer.warm_up_steps, min(max(steps // 8, 1), 50)
+        validate_every = self._request.validate_every or steps
+        untimed, began = done, self._reported_at
+        for step in range(done + 1, steps + 1):
+            self._losses.append(self._trainer.step())
+            self._background.after_step()
+            after_step()
+            if step in (done + 1, warm, steps) or step % report_every == 0:
+                self._report_progress()
+            if step == warm < steps:
+                # Only now, so that it gets the memory that the job has left.
+                self._background.start(self._trainer.executor)
+                self._reported_at = self._clock.read()
+                untimed, began = step, self._reported_at
+            self._validate_if(step < steps and step % validate_every == 0)
+            if self._checkpointer.is_due(last=step == steps):
+                with self._interlude():
+                    self._checkpointer.save()
+        return max(0, steps - untimed), self._clock.read() - began
 
     def _report_progress(self) -> None:
         # Reading the loss waits for the GPU, so it is done only here.
-        (self._loss,) = self._world.total([float(torch.stack(self._losses).mean())])
-        if not math.isfinite(self._loss):
-            raise self._diverged(f"the loss is {self._loss}")
+        (loss,) = self._world.total([float(torch.stack(self._losses).mean())])
+        self._loss = self._trainer.require_finite(loss)
         seconds = self._clock.read() - self._reported_at
-        speed = len(self._losses) * self._job.global_batch / seconds
-        background = self._background.new_images()
         self._report(
             m.Progress(
                 self._trainer.position.step,
                 self._job.steps,
                 self._loss,
-                speed,
-                None if background is None else background / seconds,
+                len(self._losses) * self._job.global_batch / seconds,
+                self._job.tokens_per_sample,
+                self._background.progress(seconds),
             )
         )
         self._losses.clear()
@@ -101,35 +100,7 @@ class Loop:
                 self._validation = validate(self._trainer)
             self._report(m.Validated(self._validation))
 
-    def _checkpoint_is_due(self) -> bool:
-        if self._request.checkpoint_every is None:
-            return time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-        return _is_due(self._trainer.position.step, self._request.checkpoint_every)
-
-    def _save_if(self, due: bool) -> None:
-        if not due or self._request.checkpoint is None or self._world.rank != 0:
-            return
-        recipe, position = self._trainer.workload.recipe, self._trainer.position
-        with self._interlude():
-            # The last good checkpoint must survive.
-            if not all(each.isfinite().all() for each in recipe.model.parameters()):
-                raise self._diverged("the weights are not finite")
-            checkpoint.save(Path(self._request.checkpoint), recipe, position)
-            if not self._has_saved:
-                checkpoint.require_readable(Path(self._request.checkpoint))
-        self._has_saved = True
-        self._saved_at = time.monotonic()
-        self._report(m.Checkpointed(position.step))
-
     @contextlib.contextmanager
     def _interlude(self) -> Iterator[None]:
         with self._clock.stopped(), self._background.held():
             yield
-
-    def _diverged(self, sign: str) -> DeepPoolError:
-        step = self._trainer.position.step
-        return DeepPoolError(f"Training diverged: {sign} by step {step}. Lower the learning rate.")
-
-
-def _is_due(step: int, every: int | None) -> bool:
-    return every is not None and step % every == 0

@@ -16,21 +16,37 @@ from deeppool.errors import BadInput, DeepPoolError
 from deeppool.execution.graph import LayerGraph
 from deeppool.execution.recording import Untraceable
 from deeppool.execution.world import World
+from deeppool.host_random import seed_host
 from deeppool.job import Job, JobRequest, Result
 from deeppool.planning import Plan, best_plan
 from deeppool.profiling import cached_profile
 from deeppool.recipe import load_recipe
 from deeppool.records import from_json
 from deeppool.training import checkpoint
-from deeppool.training.loop import Loop, Report
+from deeppool.training.loop import Loop
 from deeppool.training.trainer import Trainer
-from deeppool.training.workload import Workload, length_of, seed_host
+from deeppool.training.workload import Workload, length_of
 
 _TRACED_STEPS = 3
 
 
-def run_job(request: JobRequest, world: World, report: Report, trace: Path | None = None) -> Result:
+def run_job(
+    request: JobRequest, world: World, report: m.Report, trace: Path | None = None
+) -> Result:
     """Runs a job on this rank. `trace` is a file for a timeline of a few steps."""
+    trainer, job, plan = prepare(request, world, report)
+    trainer.follow_schedule(job.steps)
+    with _timeline(trace) as after_step:
+        result = Loop(trainer, job, request, report).run(after_step)
+    if plan is None:
+        return result
+    return dataclasses.replace(result, predicted_ms=plan.step_ms, idle_share=plan.idle_share)
+
+
+def prepare(
+    request: JobRequest, world: World, report: m.Report
+) -> tuple[Trainer, Job, Plan | None]:
+    """Loads the recipe and any checkpoint, and plans the job."""
     torch.manual_seed(request.seed)
     seed_host(request.seed)
     recipe = load_recipe(request.recipe, request.arguments)
@@ -48,23 +64,17 @@ def run_job(request: JobRequest, world: World, report: Report, trace: Path | Non
         devices=world.size,
         global_batch=batch,
         steps=request.steps_for(batch, length_of(recipe.data), cuda=cuda),
+        tokens_per_sample=recipe.tokens_per_sample,
     )
     report(m.Prepared(job, workload.precision))
-    if workload.notice is not None:
-        report(m.Notice(workload.notice))
+    for notice in workload.notices:
+        report(m.Notice(notice))
     if resumed is not None:
         report(m.Notice(f"Resumed from step {resumed.step} of {request.checkpoint}."))
 
     graph, plan = _plan(workload, request.limit, report)
-    trainer = Trainer(workload, graph, plan.widths if plan else [world.size], position)
-    trainer.follow_schedule(job.steps)
-    with _timeline(trace) as after_step:
-        result = Loop(trainer, job, request, report).run(after_step)
-    if request.save is not None and world.rank == 0:
-        checkpoint.save_weights(Path(request.save), recipe.model)
-    if plan is None:
-        return result
-    return dataclasses.replace(result, predicted_ms=plan.step_ms, idle_share=plan.idle_share)
+    widths = plan.widths if plan else [world.size]
+    return Trainer(workload, graph, widths, position, report), job, plan
 
 
 def _starting_position(
@@ -82,7 +92,7 @@ def _starting_position(
 
 
 def _plan(
-    workload: Workload, limit: float | None, report: Report
+    workload: Workload, limit: float | None, report: m.Report
 ) -> tuple[LayerGraph, Plan | None]:
     world, whole = workload.world, LayerGraph.whole(workload.objective)
     if limit is None:
@@ -101,11 +111,9 @@ def _plan(
     if coarse := _too_coarse(graph):
         report(m.Notice(f"{workload.name} {coarse}"))
     profile = cached_profile(workload, graph, lambda text: report(m.Notice(text)))
-    text = ""
-    if world.rank == 0:
-        plan = best_plan(profile, world.size, workload.shard.global_batch, limit)
-        text = json.dumps(dataclasses.asdict(plan))
-    plan = from_json(Plan, json.loads(world.share(text)))
+    # Every rank plans, so that all raise if nothing fits. Rank 0's plan counts.
+    plan = best_plan(profile, world.size, workload.shard.global_batch, limit)
+    plan = from_json(Plan, json.loads(world.share(json.dumps(dataclasses.asdict(plan)))))
     report(m.Planned(plan))
     return graph, plan
 

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from deeppool import messages as m
+from deeppool.errors import DeepPoolError
 from deeppool.execution.executor import Executor
 from deeppool.execution.graph import LayerGraph
-from deeppool.execution.shard import mix
+from deeppool.execution.stage import TRIAL_STEPS
 from deeppool.training.checkpoint import Position
 from deeppool.training.feed import training_batches
 from deeppool.training.workload import Workload
@@ -21,14 +23,24 @@ _STEPS_BEFORE_SCALING_UP = 2000
 
 class Trainer:
     def __init__(
-        self, workload: Workload, graph: LayerGraph, widths: Sequence[int], position: Position
+        self,
+        workload: Workload,
+        graph: LayerGraph,
+        widths: Sequence[int],
+        position: Position,
+        report: m.Report,
     ) -> None:
-        self.workload, self.position = workload, position
+        self.workload, self.position, self._report = workload, position, report
         self.executor = Executor(graph, widths, workload.shard, workload.world, workload.autocast)
+        # These steps choose kernels, take memory and make graphs.
+        self.warm_up_steps = TRIAL_STEPS if workload.graphs else 1
+        for stage in self.executor.stages if workload.graphs else []:
+            stage.trials = []
         self._optimizer = workload.recipe.optimizer
         for parameter in [each for each in self._optimizer.state if not self.executor.holds(each)]:
             del self._optimizer.state[parameter]
         self._parameters = list(workload.objective.parameters())
+        self._precise = torch.promote_types(self._parameters[0].dtype, torch.float32)
         self._batches = training_batches(workload, widths[0], position.samples)
         self._scheduler: torch.optim.lr_scheduler.LRScheduler | None = None
 
@@ -45,8 +57,7 @@ class Trainer:
         """Trains on one global batch, and returns this rank's part of its mean loss."""
         shard, position = self.workload.shard, self.position
         shard.step = position.step
-        if self.workload.world.device.type == "cuda":
-            torch.cuda.manual_seed(mix(shard.seed, shard.step, shard.rank))
+        shard.seed_device(self.workload.world.device)
         scale = position.loss_scale if self.workload.precision == "fp16" else 1.0
         loss = self.executor.run(next(self._batches), scale)
         if self._condition_gradients(scale):
@@ -57,7 +68,25 @@ class Trainer:
             self._scheduler.step()
         position.step += 1
         position.samples += shard.global_batch
+        if self.workload.graphs:
+            self._tend_graphs()
         return loss
+
+    def require_finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            raise self.diverged(f"the loss is {loss}")
+        return loss
+
+    def diverged(self, sign: str) -> DeepPoolError:
+        step = self.position.step
+        return DeepPoolError(f"Training diverged: {sign} by step {step}. Lower the learning rate.")
+
+    def _tend_graphs(self) -> None:
+        for stage in self.executor.stages:
+            stage.try_graphs()
+            if stage.why_eager is not None:
+                self._report(m.Trouble(f"Running {stage.name} eagerly: {stage.why_eager}."))
+                stage.why_eager = None
 
     def _condition_gradients(self, scale: float) -> bool:
         """Unscales and clips the gradients. It returns False if fp16 overflowed."""
@@ -65,20 +94,23 @@ class Trainer:
         if clip_norm is None and not scaled:
             return True
         gradients = [each.grad for each in self._parameters if each.grad is not None]
-        # Only rank 0 has them all.
-        own = _norm(gradients) if self.workload.world.rank == 0 else 0.0
-        norm = self.workload.world.total([own])[0] / scale
-        if scaled and not math.isfinite(norm):
+        norm = self._norm(gradients) / scale
+        if scaled and not norm.isfinite():
             self.position.loss_scale /= 2
             return False
         if scaled and (self.position.step + 1) % _STEPS_BEFORE_SCALING_UP == 0:
             self.position.loss_scale *= 2
-        factor = min(1.0, (clip_norm or math.inf) / (norm + 1e-6)) / scale
-        if factor != 1:
-            for gradient in gradients:
-                gradient.mul_(factor)
+        if gradients:
+            factor = ((clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / scale
+            torch._foreach_mul_(gradients, factor)
         return True
 
-
-def _norm(gradients: list[Tensor]) -> float:
-    return float(torch.stack([torch.linalg.vector_norm(g.to_dense()) for g in gradients]).norm())
+    def _norm(self, gradients: list[Tensor]) -> Tensor:
+        """It stays on the device, since reading it would leave a GPU waiting for its next work."""
+        world = self.workload.world
+        norm = torch.zeros((), dtype=self._precise, device=world.device)
+        # Only rank 0 has them all.
+        if world.rank == 0:
+            norm += torch.stack(torch._foreach_norm([g.to_dense() for g in gradients])).norm()
+        world.copy_from_first(norm)
+        return norm

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import random
 from collections.abc import Sized
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 from torch.utils.data import IterableDataset, default_collate
 
 from deeppool.errors import BadInput
+from deeppool.execution import cuda_graphs
 from deeppool.execution.batch_norm import is_plain, use_batch_norm
+from deeppool.execution.channels_last import use_channels_last
 from deeppool.execution.dropout import use_global_dropout
 from deeppool.execution.graph import LayerGraph
 from deeppool.execution.linear import GradientBuffers
@@ -24,16 +24,10 @@ from deeppool.execution.tracing import trace
 from deeppool.execution.world import World
 from deeppool.job import JobRequest
 from deeppool.recipe import Recipe
+from deeppool.training.optimizers import fuse, settle_state
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _SAMPLES_COMPARED = 32
-
-
-def seed_host(seed: int) -> None:
-    """Seeds all that a recipe or a Dataset is likely to draw from."""
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
 
 
 def length_of(data: object) -> int | None:
@@ -57,15 +51,19 @@ class Workload:
         self.example = self.to_batch(collated)
         for tensor in [*self.objective.parameters(), *self.objective.buffers()]:
             world.copy_from_first(tensor)
-        # Moves what state the optimizer already has to its parameters' device.
-        recipe.optimizer.load_state_dict(recipe.optimizer.state_dict())
+        self.graphs = request.graphs
+        self.notices: list[str] = []
         use_global_dropout(recipe.model, self.shard)
-        self.notice = self._why_not_global_batch_norm() if request.batch_norm == "auto" else None
-        everywhere = request.batch_norm != "local" and self.notice is None
+        obstacle = self._why_not_global_batch_norm() if request.batch_norm == "auto" else None
+        self.notices += [obstacle] if obstacle else []
+        everywhere = request.batch_norm != "local" and obstacle is None
         use_batch_norm(recipe.model, self.shard, everywhere=everywhere)
         self.gradient_buffers = GradientBuffers(self.shard)
         if world.device.type == "cpu" and self.precision == "fp32":
             self.gradient_buffers.use_in(recipe.model)
+        if request.graphs:
+            self._take_fast_path()
+        settle_state(recipe.optimizer)
 
     def to_batch(self, collated: Any) -> Batch:
         tensors = self.objective.flatten(collated)
@@ -80,6 +78,14 @@ class Workload:
     def trace(self) -> LayerGraph:
         with self.autocast():
             return trace(self.objective, self.example, self.shard, self._shapes_vary)
+
+    def _take_fast_path(self) -> None:
+        fuse(self.recipe.optimizer)
+        if obstacle := use_channels_last(self.objective, self.example, self.autocast, self.shard):
+            self.notices.append(f"{self.name} does not run channels-last ({obstacle}).")
+        if obstacle := cuda_graphs.why_unavailable(self.world.device):
+            self.graphs = False
+            self.notices.append(f"The job runs eagerly, since {obstacle}.")
 
     def _shapes_vary(self) -> bool:
         data = self.recipe.data

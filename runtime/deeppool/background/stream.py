@@ -1,4 +1,4 @@
-"""Background work on a GPU: CUDA graphs, replayed one at a time on a low-priority stream.
+"""The demonstration on a GPU: CUDA graphs, replayed one at a time on a low-priority stream.
 
 A running kernel is never interrupted, so the job waits for at most what one piece has launched.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from deeppool.background.runner import Runner
 from deeppool.background.work import PiecewiseStep
 from deeppool.catalog import IMAGENET_IMAGE
 
@@ -18,8 +19,9 @@ _HEADROOM = 1.25
 _cuda: Any = torch.cuda
 
 
-class LowPriorityStream:
+class LowPriorityStream(Runner):
     def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
         self._device = torch.device("cuda", _cuda.current_device())
         # Between steps the job's activations are free, and must not be taken from it.
         needed = int(_HEADROOM * _cuda.max_memory_allocated()) - _cuda.memory_allocated()
@@ -36,7 +38,6 @@ class LowPriorityStream:
         del ballast
         self._allowed = threading.Event()
         self._closing = False
-        self._steps = 0
         self._failure: RuntimeError | None = None
         self._thread = threading.Thread(target=self._replay, daemon=True)
         self._thread.start()
@@ -44,10 +45,9 @@ class LowPriorityStream:
     def allow(self, running: bool) -> None:
         (self._allowed.set if running else self._allowed.clear)()
 
-    def steps(self) -> int:
+    def poll(self) -> None:
         if self._failure is not None:
             raise self._failure
-        return self._steps
 
     def close(self) -> None:
         self._closing = True
@@ -78,6 +78,6 @@ class LowPriorityStream:
                         graph.replay()
                         done.record()
                         done.synchronize()
-                    self._steps += 1
+                    self.samples += self._batch_size
         except RuntimeError as error:
             self._failure = error
