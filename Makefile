@@ -67,8 +67,14 @@ test-cloud: .venv/installed
 
 # About 45 minutes, on a computer that does nothing else. BENCH picks some of them.
 BENCH ?= deeppool api_calls offers up transfer run buckets
+# BENCH=gpu is apart. It takes five minutes, and uses the PyTorch that $(PYTHON) has, if any.
+ifeq ($(BENCH)$(shell [ '$(BENCH)' != gpu ] || $(PYTHON) -c 'import torch' 2> /dev/null || echo none),gpu)
+bench:
+	@$(PYTHON) -m benchmarks.gpu
+else
 bench: $(if $(filter up transfer run buckets,$(BENCH)),local-cloud) .venv/dev-installed
 	@for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || failed=1; done; exit $${failed:-0}
+endif
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

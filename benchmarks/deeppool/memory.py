@@ -22,10 +22,7 @@ def run(setting: Setting, workers: int, targets: Targets, profiles: Path) -> Non
 
 def _peak_mib(world: World, setting: Setting, name: str, profiles: Path) -> int:
     """Returns a contender's peak memory. A burst job's includes its tracing and profiling."""
-    if name == BURST:
-        step = contenders.burst(setting, world, profiles)[0]
-    else:
-        step = (contenders.ddp if name == DDP else contenders.data_parallel)(setting, world)
+    step = contenders.make(name, setting, world, profiles)
     for _ in range(WARM_UP_STEPS + 1):
         step()
     if world.device.type == "cuda":

@@ -11,7 +11,7 @@ from benchmarks.deeppool.workers import on_workers
 from benchmarks.targets import Targets
 from deeppool.background import Background
 from deeppool.execution.world import World
-from deeppool.job import DEFAULT_BE_BATCH_SIZE, JobRequest
+from deeppool.job import JobRequest
 from deeppool.planning import tabulate
 from deeppool.report import show
 
@@ -27,12 +27,7 @@ def run(setting: Setting, workers: int, rounds: int, targets: Targets, profiles:
         print(f"{name:<22} {median:8.1f} ms per step (quartiles {low:.1f} to {high:.1f})")
 
     for name, least in ((OURS, 0.95), (BURST, 1.25)):
-        low, median, high = statistics.quantiles(
-            [a / b for a, b in zip(times[DDP], times[name], strict=True)], n=4
-        )
-        targets.check(
-            f"{name} / DDP, throughput", median, least, note=f"quartiles {low:.2f} to {high:.2f}"
-        )
+        targets.check_ratios(f"{name} / DDP, throughput", times[DDP], times[name], least)
     alone = statistics.median(a / b for a, b in zip(times[OURS], times[BURST], strict=True))
     print(f"{'burst / our data-parallel, throughput':<44} {alone:7.3f}")
     targets.check(
@@ -52,30 +47,42 @@ def run(setting: Setting, workers: int, rounds: int, targets: Targets, profiles:
     targets.check("background images trained", race["images"], 1)
 
 
+def duel(world: World, setting: Setting, names: list[str], rounds: int, profiles: Path) -> Any:
+    """Returns the step times of each of two contenders."""
+    steps = [contenders.make(name, setting, world, profiles) for name in names]
+    for step in steps * WARM_UP_STEPS:
+        step()
+    times: list[list[float]] = [[], []]
+    for turn in range(rounds):
+        for place in (turn % 2, 1 - turn % 2):
+            times[place].append(_timed_ms(steps[place], world))
+    return times
+
+
 def _race(world: World, setting: Setting, rounds: int, profiles: Path) -> dict[str, Any]:
-    burst, plan = contenders.burst(setting, world, profiles)
+    trainer, plan = contenders.burst(setting, world, profiles)
     steps = {
         DDP: contenders.ddp(setting, world),
         OURS: contenders.data_parallel(setting, world),
-        BURST: burst,
+        BURST: trainer.step,
     }
     for step in [*steps.values()] * WARM_UP_STEPS:
         step()
     times: dict[str, list[float]] = {name: [] for name in (*steps, SHARED)}
     # The governor's clock runs only during its own contender's steps.
-    background = Background(world, lambda: sum(times[SHARED]), JobRequest().max_slowdown)
-    background.start(DEFAULT_BE_BATCH_SIZE, show)
+    background = Background(world, JobRequest(background=True), lambda: sum(times[SHARED]), show)
+    background.start(trainer.executor)
     for turn in range(rounds):
         with background.held():
             names = list(steps)
             for name in names[turn % 3 :] + names[: turn % 3]:
                 times[name].append(_timed_ms(steps[name], world))
-        times[SHARED].append(_timed_ms(burst, world))
+        times[SHARED].append(_timed_ms(trainer.step, world))
         background.after_step()
         if world.rank == 0:
             latest = ", ".join(f"{name} {each[-1]:.0f}" for name, each in times.items())
             print(f"turn {turn + 1}/{rounds}, ms: {latest}", flush=True)
-    images = background.images()
+    images = background.samples()
     background.close()
     return {
         "times": times,
