@@ -37,14 +37,14 @@ def run(setting: Setting, workers: int, rounds: int, targets: Targets, profiles:
         1.2,
     )
     # Of totals, since a median would hide the steps that background work does delay.
-    note = f"background {1000 * race['images'] / sum(times[SHARED]):.1f} images/s"
+    note = f"background {1000 * race['samples'] / sum(times[SHARED]):.1f} samples/s"
     targets.check(
         "step time with / without background",
         sum(times[SHARED]) / sum(times[BURST]),
         high=1.1,
         note=note,
     )
-    targets.check("background images trained", race["images"], 1)
+    targets.check("background samples trained", race["samples"], 1)
 
 
 def duel(world: World, setting: Setting, names: list[str], rounds: int, profiles: Path) -> Any:
@@ -82,11 +82,11 @@ def _race(world: World, setting: Setting, rounds: int, profiles: Path) -> dict[s
         if world.rank == 0:
             latest = ", ".join(f"{name} {each[-1]:.0f}" for name, each in times.items())
             print(f"turn {turn + 1}/{rounds}, ms: {latest}", flush=True)
-    images = background.samples()
+    samples = background.samples()
     background.close()
     return {
         "times": times,
-        "images": images,
+        "samples": samples,
         "predicted": plan.step_ms,
         "plan": tabulate(plan, brief=True),
     }

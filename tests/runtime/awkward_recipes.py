@@ -27,6 +27,16 @@ def reading():
     return sgd(Doing(lambda _, x: x / x.abs().max().item()))
 
 
+def querying():
+    """Asking a stream how far it is breaks a capture, though it never waits."""
+
+    def act(_, x):
+        torch.cuda.current_stream().query()
+        return functional.dropout(x)
+
+    return sgd(Doing(act))
+
+
 def counting():
     def act(module, x):
         module.calls += 1

@@ -40,6 +40,37 @@ def test_mixed_precision_follows_single_precision(precision):
     torch.testing.assert_close(mixed["weights"], full["weights"], rtol=0.05, atol=0.01)
 
 
+@pytest.mark.parametrize(("size", "backend"), [(1, "nccl"), (2, "gloo"), (2, "nccl")])
+def test_graphs_are_trusted_and_train_as_eager_passes_do(size, backend):
+    require_gpus(size if backend == "nccl" else 1)
+    job = {"batch": 8, "plan": 0.1, "steps": 7, "batch_norm": "local"}
+    job |= {"recipe": "branching", "arguments": {"dropout": 0.3}}
+    jobs = [job, job | {"graphs": True}]
+    eager, fast = on_ranks(size, cases.train_each, jobs, backend=backend, device="cuda")[0]
+    assert all(fast["graphed"]), fast["said"]
+    torch.testing.assert_close(fast["weights"], eager["weights"])
+
+
+@pytest.mark.parametrize("recipe", ["reading", "querying"])
+def test_a_job_goes_on_eagerly_after_a_refused_or_broken_capture(recipe):
+    job = {"recipe": recipe, "batch": 4, "steps": 7}
+    eager, fast = on_ranks(1, cases.train_each, [job, job | {"graphs": True}], device="cuda")[0]
+    assert fast["graphed"] == [False]
+    torch.testing.assert_close(fast["weights"], eager["weights"])
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_gpt_replays_graphs_beside_a_recipe(make_cluster, gpus):
+    require_gpus(gpus)
+    second = "--background=recipes.py:single_precision"
+    script = make_cluster(gpus, first_gpu=0).start(
+        "examples/gpt.py", gpus, 8, 2, "--graphs", second
+    )
+    output = script.finish()
+    assert "eagerly" not in output and "without background work" not in output
+    assert "The background job has " in output and "left no checkpoint" not in output
+
+
 def test_replayed_graphs_train_the_background_model():
     runner = LowPriorityStream(2)
     before = runner.work.model.head[-1].weight.clone()

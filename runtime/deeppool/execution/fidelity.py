@@ -11,6 +11,8 @@ from deeppool.execution.objective import Batch, Objective, buffers_kept
 from deeppool.execution.recording import Untraceable
 from deeppool.execution.shard import Shard
 
+_PART = 2**20
+
 
 def _loss(module: nn.Module, batch: Batch, shard: Shard) -> Tensor:
     torch.manual_seed(0)
@@ -57,19 +59,18 @@ def require_same_gradients(
 
 def differ(expected: list[Tensor], actual: list[Tensor], tolerance: float) -> bool:
     """Compares each pair by its norm. What is tiny beside the largest may be all rounding."""
-    sizes = torch.stack([_norm(each) for each in expected])
-    errors = torch.stack([_norm(_finite(a) - _finite(b)) for a, b in zip(expected, actual)])
+    sizes, errors = torch.stack(list(map(_size_and_error, expected, actual))).unbind(1)
     return bool((errors > tolerance * (sizes + 1e-3 * sizes.max())).any())
 
 
-def _norm(tensor: Tensor) -> Tensor:
-    norm: Tensor = _finite(tensor).norm().double()
-    return norm
-
-
-def _finite(tensor: Tensor) -> Tensor:
-    """Makes masks and overflows comparable."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32)).nan_to_num(3, 2, -2)
+def _size_and_error(expected: Tensor, actual: Tensor) -> Tensor:
+    squares = torch.zeros(2, dtype=torch.float64, device=expected.device)
+    # In parts, since a weight's gradient may take a good share of the memory.
+    for parts in zip(*(torch.split(each.flatten(), _PART) for each in (expected, actual))):
+        # Masks and overflows become numbers that can be compared.
+        a, b = (part.double().nan_to_num(3, 2, -2) for part in parts)
+        squares += torch.stack([a.square().sum(), (a - b).square().sum()])
+    return squares.sqrt()
 
 
 def require_loss_without_weights(objective: Objective, batch: Batch) -> None:
