@@ -36,6 +36,8 @@ class LayerTimer:
 
     def describe(self, rows: int, memory: int) -> list[Layer]:
         """Returns the layers, with their times at the smallest local batch size."""
+        # Tracing has filled them, and the optimizer's trial needs the room.
+        self._workload.gradient_buffers.clear()
         updates, residents = self._updates()
         fixed, per_sample = map(self._agreed, zip(*saved_bytes(self._workload, self._segments)))
         layers = [
