@@ -31,21 +31,12 @@ def idle_script(autostop: AutostopSpec) -> str | None:
     """Has a new machine power itself off when idle, until setup tells it its role."""
     if not autostop.idle:
         return None
+    wait = max(autostop.idle, _LEAST_WAIT_FOR_SETUP)
     return f"""set -e
 # Some clouds run launch data at every boot.
 [ ! -e {PROGRAMS}/watch_idle.py ] || exit 0
 {install_script("watch_idle.py")}
-cat > {IDLE_UNIT} << END
-[Service]
-ExecStart={PROGRAMS}/watch_idle.py {max(autostop.idle, _LEAST_WAIT_FOR_SETUP)}
-Restart=on-failure
-RestartSec=10
-[Install]
-WantedBy=multi-user.target
-END
-systemctl --quiet enable provision-idle
-systemctl --no-block start provision-idle
-"""
+{_start_script(IDLE_UNIT, f"watch_idle.py {wait}", "on-failure", 10)}"""
 
 
 def allowance_script(seconds: float) -> str | None:
@@ -56,16 +47,20 @@ def allowance_script(seconds: float) -> str | None:
 [ ! -e {_ALLOWANCE_UNIT} ] || exit 0
 mkdir -p /var/lib/provision
 {install_script("allowance.py")}
-cat > {_ALLOWANCE_UNIT} << END
+{_start_script(_ALLOWANCE_UNIT, f"allowance.py {seconds:.0f}", "always", 2)}"""
+
+
+def _start_script(unit: str, command: str, restart: str, pause: int) -> str:
+    return f"""cat > {unit} << END
 [Service]
-ExecStart={PROGRAMS}/allowance.py {seconds:.0f}
-Restart=always
-RestartSec=2
+ExecStart={PROGRAMS}/{command}
+Restart={restart}
+RestartSec={pause}
 [Install]
 WantedBy=multi-user.target
 END
-systemctl --quiet enable provision-allowance
-systemctl --no-block start provision-allowance
+systemctl --quiet enable {Path(unit).stem}
+systemctl --no-block start {Path(unit).stem}
 """
 
 

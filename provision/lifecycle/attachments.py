@@ -1,6 +1,5 @@
 """What this computer remembers of the clusters that someone else runs."""
 
-import json
 import shlex
 import shutil
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from provision.errors import InputError
-from provision.events import Emit, Notice, ignore
+from provision.events import Emit, ignore
 from provision.files import state_home, write_private
+from provision.lifecycle.stored import read_all
 from provision.remote.login import Login
 
 ATTACHMENT_VERSION = 1
@@ -59,15 +59,5 @@ class Attachment(BaseModel):
 
 
 def attachments(emit: Emit = ignore) -> list[Attachment]:
-    """Reads all of them. An unreadable one is reported, and the others are still used."""
-    found = []
-    for file in sorted(state_home().glob(f"attached/*/{_FILE}")):
-        try:
-            data = json.loads(file.read_bytes())
-            if data["version"] > ATTACHMENT_VERSION:
-                emit(Notice(f"Skipping {file}: a newer provision wrote it. Upgrade to use it."))
-            else:
-                found.append(Attachment.model_validate(data))
-        except (OSError, ValueError, KeyError, TypeError):
-            emit(Notice(f"Skipping {file}: it is damaged. Delete it, and attach again."))
-    return found
+    cure = "Delete it, and attach again."
+    return read_all(Attachment, f"attached/*/{_FILE}", ATTACHMENT_VERSION, cure, emit)

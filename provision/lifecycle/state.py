@@ -1,6 +1,5 @@
 """What this computer remembers of its clusters: a cache plus keys. The cloud is the truth."""
 
-import json
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,9 +11,10 @@ from pydantic import BaseModel, ConfigDict
 
 from provision.clouds import Identity
 from provision.errors import ProvisionError
-from provision.events import Emit, Notice, ignore
+from provision.events import Emit, ignore
 from provision.files import state_home, write_private
 from provision.lifecycle.attachments import Attachment, attachments
+from provision.lifecycle.stored import read_all
 from provision.remote import Keys
 from provision.spec import ClusterSpec
 
@@ -86,18 +86,8 @@ AnyCluster = Record | Attachment  # Jobs run on both.
 
 
 def records(emit: Emit = ignore) -> list[Record]:
-    """Reads all clusters' records. An unreadable one is reported, and the others are still used."""
-    found = []
-    for file in sorted(state_home().glob(f"clusters/*/{_FILE}")):
-        try:
-            data = json.loads(file.read_bytes())
-            if data["version"] > STATE_VERSION:
-                emit(Notice(f"Skipping {file}: a newer provision wrote it. Upgrade to use it."))
-            else:
-                found.append(Record.model_validate(data))
-        except (OSError, ValueError, KeyError, TypeError):
-            emit(Notice(f"Skipping {file}: it is damaged. `up` and `destroy` can use the spec."))
-    return found
+    cure = "`up` and `destroy` can use the spec."
+    return read_all(Record, f"clusters/*/{_FILE}", STATE_VERSION, cure, emit)
 
 
 def all_clusters(emit: Emit = ignore) -> list[AnyCluster]:
