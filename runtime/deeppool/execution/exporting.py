@@ -7,6 +7,7 @@ modules, and ends in the loss. It holds for any number of samples, but only for 
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +20,7 @@ from deeppool.errors import BadInput
 from deeppool.execution.batch_norm import is_plain
 from deeppool.execution.graph import BATCH, count_rows
 from deeppool.execution.objective import Batch, Objective, resized
-from deeppool.execution.recording import Untraceable, without_side_effects
+from deeppool.execution.recording import Untraceable, first_line, without_side_effects
 
 BLOCK = "block"  # In a node's `meta`: the name of the block that it is in, or "".
 
@@ -59,7 +60,8 @@ def export(objective: Objective, example: Batch, global_batch: int) -> fx.GraphM
             )
         return _Translation(objective, program, example).finish(prediction)
     except Exception as error:
-        raise Untraceable.because_of(error) from error
+        reason = f"PyTorch {torch.__version__} cannot export it: {first_line(error)}"
+        raise Untraceable(reason) from error
 
 
 class _Prediction(nn.Module):
@@ -103,15 +105,15 @@ def require_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 @contextlib.contextmanager
 def _exportable(model: nn.Module) -> Iterator[None]:
-    def give_hint(module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
+    def give_hint(hint: str, module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
         """Without the hint, PyTorch branches on the mask's values. The result is the same."""
-        hint = _CAUSAL_HINTS[type(module)]
         return arguments, {**keywords, hint: bool(keywords.get(hint))}
 
     with contextlib.ExitStack() as undo:
         for module in model.modules():
             if type(module) in _CAUSAL_HINTS:
-                undo.enter_context(module.register_forward_pre_hook(give_hint, with_kwargs=True))
+                hook = functools.partial(give_hint, _CAUSAL_HINTS[type(module)])
+                undo.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
             elif type(module) in (nn.Dropout, nn.Linear) and "forward" in vars(module):
                 # Ours, which seed generators and reuse memory, cannot be exported.
                 undo.callback(setattr, module, "forward", vars(module).pop("forward"))

@@ -38,7 +38,8 @@ def trace(
     def by_operation() -> LayerGraph:
         return _layers(objective, record(objective), example, shard, by_block=False)
 
-    if not hides_blocks(objective.model):
+    coarse = hides_blocks(objective.model)
+    if not coarse:
         try:
             return by_operation()
         except Untraceable:
@@ -50,6 +51,8 @@ def trace(
         exported = export(objective, example, shard.global_batch)
         return _layers(objective, exported, example, shard, by_block=True)
     except Untraceable as error:
+        if not coarse:
+            raise
         try:
             graph = by_operation()
         except Untraceable:
