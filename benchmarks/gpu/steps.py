@@ -54,8 +54,7 @@ def run(case: Case, world: World, targets: Targets, profiles: Path) -> float:
             ratio = plan.memory_bytes / torch.cuda.max_memory_allocated()
             targets.check("predicted / measured memory", ratio, 0.9)
 
-    setting = case.batch, world.device, workload.autocast
-    steps = [trainer.step, *(way(case.recipe(), *setting) for way in (plain.eager, plain.graphed))]
+    steps = [trainer.step, *(way(case.recipe(), workload) for way in (plain.eager, plain.graphed))]
     # The first two steps of each choose kernels.
     slowest_us = max([timed_us(step, world) for step in steps * 3][-len(steps) :])
     calls = math.ceil(1e6 * case.seconds / ROUNDS / slowest_us)

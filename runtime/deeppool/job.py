@@ -1,6 +1,7 @@
 """What a user asks for, and the complete job that it becomes once the workers are known."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from typing import Any, Optional, Union
 
@@ -22,7 +23,7 @@ class Job:
     devices: int
     global_batch: int
     steps: int
-    tokens_per_sample: Optional[int] = None
+    tokens_per_sample: Optional[float] = None
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ class JobRequest:
             raise BadInput(f"The seed must be from 0 to {LARGEST_SEED}, not {self.seed}.")
         if not 0 < self.max_slowdown <= 1:
             raise BadInput("The largest slowdown is a share above 0 and up to 1: 0.1 is 10%.")
-        if self.checkpoint_every is not None and self.checkpoint is None:
+        if self.checkpoint_every is not None and not (self.checkpoint or self.background_recipe):
             raise BadInput("Name the checkpoint's file too, with --checkpoint.")
-        if len(set(self.files)) < len(self.files):
+        if len(set(map(os.path.realpath, self.files))) < len(self.files):
             raise BadInput("The saved weights and each checkpoint need a file of their own.")
         if self.background_recipe and self.background_checkpoint is None:
             raise BadInput("A background recipe needs a background_checkpoint.")

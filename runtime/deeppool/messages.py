@@ -94,7 +94,7 @@ class Progress(Message):
     steps: int
     loss: float
     samples_per_second: float
-    tokens_per_sample: Optional[int] = None
+    tokens_per_sample: Optional[float] = None
     background: Optional[BackgroundProgress] = None
 
 

@@ -42,7 +42,7 @@ class Recipe:
     name: str | None = None
     description: str | None = None
     # With it, speeds are reported in tokens.
-    tokens_per_sample: int | None = None
+    tokens_per_sample: float | None = None
 
 
 def reference_to(recipe: str | Callable[..., Recipe]) -> str:

@@ -82,7 +82,7 @@ def _progress_line(progress: m.Progress) -> str:
     return f"{line}  background {state}{_speed(background.samples_per_second)}"
 
 
-def _speed(samples_per_second: float, tokens_per_sample: int | None = None) -> str:
+def _speed(samples_per_second: float, tokens_per_sample: float | None = None) -> str:
     if tokens_per_sample is None:
         return f"{samples_per_second:.1f} samples/s"
     return f"{samples_per_second * tokens_per_sample:.0f} tokens/s"

@@ -45,6 +45,12 @@ def counting():
     return sgd(Doing(act))
 
 
+def warming():
+    """As `counting`, but with a convolution, so that channels-last is tried on it."""
+    recipe = counting()
+    return sgd(nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), recipe.model))
+
+
 def gambling():
     return sgd(Doing(lambda _, x: x * (random.random() < 2)))
 
@@ -112,6 +118,7 @@ def failing(how, at=0):
         "raise": lambda: 1 / 0,
         "exit": lambda: os._exit(0),
         "crash": lambda: os.kill(os.getpid(), signal.SIGSEGV),
+        "misname": lambda: setattr(recipe, "description", 7),
         "hang": lambda: time.sleep(600),
     }[how]
     if not at:

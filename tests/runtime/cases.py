@@ -56,7 +56,7 @@ def train_plainly(name, batch):
         recipe.optimizer.step()
         losses.append(loss.item())
     result = {"losses": losses, "weights": model.state_dict()}
-    if recipe.validation:
+    if isinstance(recipe.validation, TensorDataset):
         inputs, targets = recipe.validation.tensors
         scores = model.eval()(inputs)
         right = (scores.argmax(1) == targets).double().mean()
@@ -65,7 +65,7 @@ def train_plainly(name, batch):
 
 
 def train_each(world, jobs, whole_batch_values=2**20):
-    dropout._WHOLE_BATCH_VALUES = whole_batch_values
+    dropout._WHOLE_BATCH_VALUES["cpu"] = whole_batch_values
     return [train(world, **job) for job in jobs]
 
 
@@ -122,6 +122,8 @@ def order_of_events(world):
     data = TensorDataset(torch.randn(4, 2).double(), torch.arange(4))
     workload = Workload(recipes.sgd(model, data), JobRequest(), 4, world)
     trainer = Trainer(workload, LayerGraph.whole(workload.objective), [2], Position(4), print)
+    # Only the first step asks how many terms a plain loss has.
+    trainer.step()
     events, all_reduce = [], dist.all_reduce
     model[0].weight.register_hook(lambda _: events.append("first layer's gradient"))
 

@@ -7,13 +7,17 @@ from deeppool.background.governor import FIRST_ROUND, Governor
 from deeppool.background.work import PiecewiseStep
 
 
-def govern(costs, limit=0.1):
-    """For each round, its shared part and its slowdown, where a shared step takes 1 + cost."""
+def govern(costs, limit=0.1, backlog=0):
+    """For each round, its shared part and its slowdown, where a shared step takes 1 + cost.
+
+    Work that is still queued at the pause delays the next round's first steps by `backlog`.
+    """
     governor, current, history = Governor(limit), FIRST_ROUND, []
     for cost in costs:
         share = current.shared / sum(current)
-        history.append((share, share * cost))
-        current = governor.next_round(current, current.alone, current.shared * (1 + cost))
+        history.append((share, share * cost + backlog / sum(current)))
+        seconds = sum(current) + current.shared * cost + backlog
+        current = governor.next_round(current, current.alone - current.settling, seconds)
     return history, governor
 
 
@@ -24,6 +28,11 @@ def test_it_backs_off_to_the_limit_but_no_further_than_half_way(cost, limit):
     for share, slowdown in history[1:]:
         assert slowdown <= limit
         assert slowdown > limit / 3 or share > 0.8
+
+
+def test_what_a_paused_job_has_left_on_the_gpu_counts_against_it():
+    history, _ = govern([1] * 9, backlog=6)
+    assert all(slowdown <= 0.1 for _, slowdown in history[5:])
 
 
 def test_it_comes_back_once_sharing_is_cheap_again():

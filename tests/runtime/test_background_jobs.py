@@ -69,6 +69,14 @@ def test_its_failure_changes_nothing_in_the_job(tmp_path):
     )
 
 
+def test_a_job_with_nothing_left_to_do_still_names_the_backgrounds_work(tmp_path):
+    job = beside("tokens", tmp_path, steps=1)
+    earlier = {"recipe": "tokens", "steps": 2, "checkpoint": job["background_checkpoint"]}
+    (_, first), _, (_, again) = run(1, tmp_path, job, earlier, job)
+    assert first.background == deeppool.BackgroundResult()
+    assert again.background == deeppool.BackgroundResult(earlier["checkpoint"], 2)
+
+
 def impatiently(world, folder, jobs):
     process.START_SECONDS, process.FINISH_SECONDS = 15, 2
     return cases.run_jobs(world, folder, jobs)
@@ -80,6 +88,7 @@ def impatiently(world, folder, jobs):
     [
         ("raise", 0, "ZeroDivisionError", 0),
         ("raise", 3, "ZeroDivisionError", 2),
+        ("misname", 0, "cannot be of type int", 0),
         ("exit", 3, "exited with status 0", 2),
         ("hang", 0, "not finished its first step", 0),
         ("hang", 2, "did not finish its step", 1),

@@ -51,6 +51,13 @@ def test_graphs_are_trusted_and_train_as_eager_passes_do(size, backend):
     torch.testing.assert_close(fast["weights"], eager["weights"])
 
 
+def test_one_stages_fallback_leaves_the_others_graphs_whole():
+    job = {"recipe": "chain", "batch": 8, "plan": 0.3, "steps": 12, "batch_norm": "local"}
+    eager, fast = on_ranks(2, cases.train_each, [job, job | {"graphs": True}], device="cuda")[0]
+    assert set(fast["graphed"]) == {True, False}
+    torch.testing.assert_close(fast["weights"], eager["weights"])
+
+
 @pytest.mark.parametrize("recipe", ["reading", "querying"])
 def test_a_job_goes_on_eagerly_after_a_refused_or_broken_capture(recipe):
     job = {"recipe": recipe, "batch": 4, "steps": 7}

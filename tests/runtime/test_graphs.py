@@ -44,7 +44,7 @@ def test_only_the_stages_that_wait_for_other_ranks_stay_eager():
 def test_each_fallback_says_why_and_changes_no_result():
     reasons = [
         ("reading", {}, "not permitted when stream is capturing"),
-        ("counting", {}, "changes self.calls"),
+        ("warming", {}, "changes self.calls"),
         ("gambling", {}, "draws random numbers"),
         ("peeking", {}, "gave other results"),
         ("lengthening", {"after": 1}, "another shape"),

@@ -91,7 +91,7 @@ def test_a_wrong_call_is_refused_before_anything_starts(recipe, options, complai
         ("--background 1", "FILE.py:FUNCTION"),
         ("--background-steps 5", "recipe too"),
         ("--background a:b --background-set lr", "NAME=VALUE"),
-        ("--background a:b --background-checkpoint x --checkpoint x", "a file of their own"),
+        ("--background a:b --background-checkpoint y/../x --checkpoint x", "a file of their own"),
     ],
 )
 def test_bad_arguments_are_refused(words, complaint):

@@ -2,18 +2,21 @@
 
 import pytest
 import torch
+from torch.nn import functional
 from torch.utils.data import default_collate
 
 from deeppool import messages as m
 from deeppool.errors import BadInput
 from deeppool.execution.graph import BATCH
 from deeppool.execution.objective import Objective
+from deeppool.execution.recording import Untraceable
 from deeppool.execution.shard import Shard
 from deeppool.execution.tracing import trace
 from tests.runtime import cases
 from tests.runtime.ranks import on_ranks
 from tests.runtime.test_executor import PLANS, assert_same_training, random_jobs
 from tests.runtime.test_sessions import notices, run
+from tests.runtime.transformer_recipes import LENGTH, Adversarial
 
 MODELS = ["encoder", "sequence_first", "translator", "gpt2", "bert", "vit"]
 
@@ -32,6 +35,39 @@ def test_random_plans_match_one_process(size, names, plans):
         assert len(result["widths"]) == (7 if job["recipe"] == "translator" else 5)
         assert_same_training(result, cases.train_plainly(job["recipe"], job["batch"]))
     assert sum(len(set(result["widths"])) > 1 for result in results) >= 2 * len(jobs) / 3
+
+
+@pytest.mark.parametrize(
+    "names", [["masked", "smoothed"], pytest.param(["own_loss"], marks=pytest.mark.slow)]
+)
+def test_ignored_labels_and_class_weights_count_as_in_one_process(names):
+    jobs = [{"recipe": name, "batch": 4, "plan": plan} for name in names for plan in (None, 0.0)]
+    results = on_ranks(3, cases.train_each, jobs[:3])[0]
+    for job, result in zip(jobs, results, strict=False):
+        assert result["widths"][-1] > 1
+        # Hugging Face works its loss out in single precision.
+        tolerance = {"rtol": 1e-5, "atol": 1e-6} if job["recipe"] == "own_loss" else {}
+        assert_same_training(result, cases.train_plainly(job["recipe"], 4), **tolerance)
+
+
+def test_the_held_out_loss_is_the_mean_over_the_labels_that_count(tmp_path):
+    saved = tmp_path / "weights.pt"
+    job = {"recipe": "masked", "global_batch": 2, "steps": 1, "save": str(saved)}
+    ((_, result),) = run(2, tmp_path, job)
+    recipe = cases.make("masked")
+    recipe.model.load_state_dict(torch.load(saved))
+    words, labels = default_collate(recipe.validation)
+    assert result.validation.loss == pytest.approx(recipe.loss(recipe.model(words), labels).item())
+
+
+@pytest.mark.parametrize(
+    ("how", "blocks"), [("function", False), ("function", True), ("hook", True), ("no_grad", False)]
+)
+def test_no_trace_loses_what_a_model_does_to_its_gradients(how, blocks):
+    batch = torch.randn(2, LENGTH), torch.arange(2)
+    objective = Objective(Adversarial(how, blocks), functional.cross_entropy, batch)
+    with pytest.raises(Untraceable):
+        trace(objective, batch, Shard(2, 0, 0))
 
 
 def test_a_blocks_dropout_does_not_depend_on_the_plan():

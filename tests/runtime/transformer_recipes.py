@@ -98,6 +98,58 @@ def bert():
     return recipe_of(model, padded(), sentences(), word_loss)
 
 
+def masked(smoothing=0.0):
+    """Few words count, and in some sentences none."""
+    recipe = encoder()
+    recipe.data = [(x, y.where(torch.rand(LENGTH) < 0.2, -100)) for x, y in recipe.data]
+    recipe.validation = recipe.data[:9]
+    loss = nn.CrossEntropyLoss(torch.rand(WORDS).double(), label_smoothing=smoothing)
+    recipe.loss = lambda scores, words: loss(scores.transpose(1, 2), words)
+    return recipe
+
+
+def smoothed():
+    return masked(0.1)
+
+
+def own_loss():
+    recipe = gpt2()
+    for given, _ in recipe.data:
+        given["labels"] = given["input_ids"].where(given["attention_mask"] > 0, -100)
+    recipe.loss = lambda output, _: output.loss
+    return recipe
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
+def hooked(x):
+    x.register_hook(torch.neg) if x.requires_grad else None
+    return x
+
+
+class Adversarial(nn.Module):
+    """What it does to a gradient shows in none at first, since the head starts at 0."""
+
+    def __init__(self, how, blocks):
+        super().__init__()
+        body = [nn.Linear(LENGTH, LENGTH) for _ in range(2)]
+        self.body = nn.ModuleList(body) if blocks else nn.Sequential(*body)
+        self.head, self.how = nn.Linear(LENGTH, 2), how
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, x):
+        for block in self.body:
+            x = block(x)
+        if self.how == "no_grad":
+            with torch.no_grad():
+                aside = x * 2
+            return self.head(x + aside)
+        return self.head({"function": Reversal.apply, "hook": hooked}[self.how](x))
+
+
 def vit():
     from transformers import ViTConfig, ViTForImageClassification
 

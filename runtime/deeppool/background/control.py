@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Callable
 
 import torch
@@ -16,10 +17,12 @@ from deeppool.background.process import JobProcess
 from deeppool.background.requests import background_request
 from deeppool.background.runner import Runner
 from deeppool.background.stream import LowPriorityStream
+from deeppool.errors import BadInput
 from deeppool.execution.executor import Executor
 from deeppool.execution.world import World
 from deeppool.job import DEFAULT_BE_BATCH_SIZE, BackgroundResult, JobRequest
 from deeppool.records import from_json
+from deeppool.training.checkpoint import steps_in
 
 # What another process takes of a GPU before its first tensor.
 _CONTEXT_BYTES = 2**30
@@ -43,7 +46,7 @@ class Background:
         self._round, self._step = FIRST_ROUND, 0
         self._started = self._live = self._sharing = self._only_in_gaps = False
         self._counted = 0.0
-        self._round_began = self._sharing_began = 0.0
+        self._round_began = self._settled = self._sharing_began = 0.0
 
     @property
     def slowdown(self) -> float | None:
@@ -66,11 +69,13 @@ class Background:
         if not self._started:
             return
         self._step += 1
-        if self._step == self._round.alone:
+        if self._step == self._round.settling:
+            self._settled = self._clock()
+        elif self._step == self._round.alone:
             self._sharing_began = self._clock()
             self._share(True)
         elif self._step == sum(self._round):
-            seconds = self._sharing_began - self._round_began, self._clock() - self._sharing_began
+            seconds = self._sharing_began - self._settled, self._clock() - self._round_began
             self._share(False)
             self._poll()
             # Rank 0 runs every layer, so it feels every rank's delays.
@@ -102,12 +107,17 @@ class Background:
 
     def finish(self) -> BackgroundResult | None:
         """Lets a recipe write its checkpoint, and returns how far it has come."""
-        if not (self._started and self._request.background_recipe):
+        path = self._request.background_checkpoint
+        if path is None:
             return None
         if self._live and self._runner is not None:
             with self._surviving_failure():
                 self._runner.finish()
         own = self._runner.result if self._runner else BackgroundResult()
+        if own.checkpoint is None and self._world.rank == self._world.size - 1:
+            # It has not got going, but an earlier run's work may be there.
+            with contextlib.suppress(BadInput):
+                own = BackgroundResult(path, steps_in(Path(path)))
         text = json.dumps({**dataclasses.asdict(own), "failure": self._failure})
         shared = self._world.share(text, source=self._world.size - 1)
         return from_json(BackgroundResult, json.loads(shared))

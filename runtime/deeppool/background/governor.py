@@ -10,8 +10,8 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-ROUND_STEPS = 16
-_LEAST_ALONE = 2
+ROUND_STEPS = 24
+_LEAST_ALONE = 4
 _ROUNDS_REMEMBERED = 4
 # The measurements are noisy, so it aims below the limit.
 _AIM = 0.7
@@ -20,6 +20,11 @@ _AIM = 0.7
 class Round(NamedTuple):
     alone: int
     shared: int
+
+    @property
+    def settling(self) -> int:
+        """These first steps are no baseline: a GPU finishes what a paused job has launched."""
+        return self.alone // 2
 
 
 FIRST_ROUND = Round(alone=3, shared=2)
@@ -36,11 +41,12 @@ class Governor:
         """Returns how much slower the finished rounds were than without background work."""
         return self._spent / self._needed - 1 if self._needed else None
 
-    def next_round(self, finished: Round, alone_seconds: float, shared_seconds: float) -> Round:
-        step_alone = alone_seconds / finished.alone
-        self._spent += alone_seconds + shared_seconds
-        self._needed += step_alone * (finished.alone + finished.shared)
-        self._recent.append((finished.shared, shared_seconds / step_alone))
+    def next_round(self, finished: Round, baseline_seconds: float, seconds: float) -> Round:
+        """Takes the time of the steps alone after the settling ones, and of the whole round."""
+        step_alone = baseline_seconds / (finished.alone - finished.settling)
+        self._spent += seconds
+        self._needed += step_alone * sum(finished)
+        self._recent.append((finished.shared, seconds / step_alone - finished.alone))
         shared_steps, worth_in_steps = map(sum, zip(*self._recent))
         cost = worth_in_steps / shared_steps - 1
 

@@ -19,6 +19,7 @@ from typing import Any
 from deeppool import layout, wire
 from deeppool import messages as m
 from deeppool.background.runner import Runner
+from deeppool.errors import DeepPoolError
 from deeppool.job import JobRequest
 from deeppool.processes import describe_exit, on_parent_death
 
@@ -89,7 +90,8 @@ class JobProcess(Runner):
         os.close(self._pipe)
 
     def _is_starting(self) -> bool:
-        return self.result.loss is None and self._process.poll() is None
+        signs = self.result.loss, self.result.failure, self._process.poll()
+        return all(sign is None for sign in signs)
 
     def _read(self, seconds: float = 0) -> None:
         while select.select([self._pipe], [], [], seconds)[0]:
@@ -98,7 +100,10 @@ class JobProcess(Runner):
                 return
             *lines, self._unread = (self._unread + chunk).split(b"\n")
             for line in lines:
-                self._note(wire.decode(line))
+                try:
+                    self._note(wire.decode(line))
+                except DeepPoolError as error:
+                    self._note(m.Failed(str(error)))
             seconds = 0
 
     def _note(self, message: m.Message) -> None:

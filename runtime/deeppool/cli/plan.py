@@ -38,6 +38,8 @@ def main() -> None:
     if options.memory is not None:
         if not 0 < options.memory < 2**20:
             raise BadInput(f"--memory is a device's GiB, like 16; got {options.memory:g}.")
+        if not any(layer.resident_bytes for layer in profile.layers):
+            raise BadInput(f"{options.profile} has no sizes. Run a burst job for a new profile.")
         profile = dataclasses.replace(profile, memory_bytes=int(options.memory * 2**30))
     size, limit = (options.gpus, options.global_batch), parse_limit(options.limit)
     if limit is None:

@@ -5,8 +5,15 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from deeppool.execution.objective import Autocast, Batch, Objective, buffers_kept, resized
-from deeppool.execution.recording import first_line
+from deeppool.execution.objective import (
+    Autocast,
+    Batch,
+    Objective,
+    buffers_kept,
+    evaluating,
+    resized,
+)
+from deeppool.execution.recording import attributes_kept, first_line
 from deeppool.execution.shard import Shard
 
 _CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
@@ -27,11 +34,14 @@ def use_channels_last(
         weight.data = data.to(memory_format=torch.channels_last)
     shard.enter(1)
     try:
-        with buffers_kept(objective):
+        with buffers_kept(objective), attributes_kept(objective):
             with cast():
                 loss = objective(resized(example, 2))
             torch.autograd.backward(loss)
-    except RuntimeError as error:
+            with cast(), evaluating(objective):
+                objective(resized(example, 2))
+    except Exception as error:
+        # Anything may be raised, as by a model that was never meant to be evaluated.
         for weight, data in before.items():
             weight.data = data
         return first_line(error)

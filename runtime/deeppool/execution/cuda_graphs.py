@@ -19,10 +19,16 @@ def why_unavailable(device: torch.device) -> str | None:
 
 def capture(*calls: Callable[[], None]) -> list[Replay]:
     """Records the calls without running their kernels. They must be replayed in this order."""
+    # cuBLAS must get a workspace in these graphs' own memory. PyTorch frees the stream's usual one
+    # with any graph that is dropped.
+    torch._C._cuda_clearCublasWorkspaces()
     # While it captures, the allocator cannot give back what it has cached.
     _cuda.empty_cache()
     pool = _cuda.graph_pool_handle()
-    return [_capture(call, pool) for call in calls]
+    try:
+        return [_capture(call, pool) for call in calls]
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def _capture(call: Callable[[], None], pool: Any) -> Replay:

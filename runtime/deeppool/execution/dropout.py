@@ -11,7 +11,7 @@ from torch.nn import functional
 from deeppool.execution.shard import Shard, mix
 
 # Up to this many values, drawing the whole batch's mask is quicker than a draw for each sample.
-_WHOLE_BATCH_VALUES = 2**20
+_WHOLE_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**26}
 
 
 def use_global_dropout(model: nn.Module, shard: Shard) -> None:
@@ -30,7 +30,7 @@ class Mask:
     def draw(self, shard: Shard) -> Mask:
         seed, shape = mix(shard.seed, shard.step, self._number), self.kept.shape[1:]
         generator = torch.Generator(self.kept.device)
-        if shard.global_batch * shape.numel() <= _WHOLE_BATCH_VALUES:
+        if shard.global_batch * shape.numel() <= _WHOLE_BATCH_VALUES[self.kept.device.type]:
             whole = self.kept.new_empty((shard.global_batch, *shape))
             whole.bernoulli_(self._chance, generator=generator.manual_seed(seed))
             self.kept.copy_(whole[shard.rank :: shard.width])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from deeppool.execution.gradients import Reducer, fill_buckets
-from deeppool.execution.graph import BATCH, LOSS, LayerGraph
+from deeppool.execution.graph import BATCH, LOSS, TERMS, LayerGraph
 from deeppool.execution.objective import Autocast, Batch
 from deeppool.execution.shard import Shard
 from deeppool.execution.stage import Stage
@@ -51,12 +51,16 @@ class Executor:
         """
         values: dict[str, Any] = {BATCH: batch}
         inputs = [self._forward(stage, values) for stage in self.stages]
-        share = self._shard.rows / self._shard.global_batch
         gradients = {}
         part = torch.zeros((), device=self._world.device)
         if LOSS in values:
-            gradients[LOSS] = torch.full_like(values[LOSS], share * scale)
-            part += share * values[LOSS].detach()
+            loss = values[LOSS].detach()
+            share = torch.full_like(loss, self._shard.rows / self._shard.global_batch)
+            if TERMS in values:
+                share = self.stages[-1].share_of_loss(values[TERMS]).to(loss.dtype)
+            gradients[LOSS] = share * scale
+            # The mean of no terms is not a number.
+            part += torch.where(share > 0, share * loss, 0)
         for stage in reversed(self.stages):
             self._backward(stage, values, gradients)
             self._return_gradients(stage, inputs.pop(), gradients)
@@ -125,7 +129,7 @@ class Executor:
         self._reducer.expect(stage.buckets)
         if self._enter(stage):
             for name in stage.segment.outputs:
-                del values[name]
+                values.pop(name, None)
             stage.passes.backward([gradients.pop(name, None) for name in stage.segment.outputs])
         self._reducer.flush()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -107,7 +108,8 @@ def require_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 def _exportable(model: nn.Module) -> Iterator[None]:
     def give_hint(hint: str, module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
         """Without the hint, PyTorch branches on the mask's values. The result is the same."""
-        return arguments, {**keywords, hint: bool(keywords.get(hint))}
+        given = inspect.signature(module.forward).bind(*arguments, **keywords).arguments
+        return (), {**given, hint: bool(given.get(hint))}
 
     with contextlib.ExitStack() as undo:
         for module in model.modules():

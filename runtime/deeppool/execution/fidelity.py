@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from deeppool.execution.objective import Batch, Objective, buffers_kept
 from deeppool.execution.recording import Untraceable
@@ -36,7 +39,7 @@ def require_same_result(
 
 
 def require_same_gradients(
-    objective: Objective, traced: nn.Module, batch: Batch, shard: Shard
+    objective: Objective, traced: nn.Module, batch: Batch, shard: Shard, *, exported: bool
 ) -> None:
     """A trace has no custom backward pass, no hook, and no activation checkpointing."""
     weights = [each for each in objective.parameters() if each.requires_grad]
@@ -44,17 +47,51 @@ def require_same_gradients(
     def refuse(*_: object) -> None:
         raise Untraceable("a trace would drop its activation checkpointing")
 
-    def gradients(module: nn.Module) -> list[Tensor]:
+    def backward(module: nn.Module) -> tuple[Counter[str], list[Tensor]]:
         with buffers_kept(objective), contextlib.ExitStack() as hooks:
-            loss = _loss(module, batch, shard)
+            with _Hooks() as hooked:
+                loss = _loss(module, batch, shard)
+            steps = _backward_steps(loss, only_custom=exported) + Counter(hook=hooked.count)
             for part in objective.modules():
                 hooks.enter_context(part.register_forward_pre_hook(refuse))
             found = torch.autograd.grad(loss, weights, materialize_grads=True)
-        return [each.to_dense() for each in found]
+        return steps, [each.to_dense() for each in found]
 
-    # A GPU adds in another order each time, which shows in half precision.
-    if differ(gradients(objective), gradients(traced), 0.1):
+    # Numbers alone would miss a term with a small factor, or one behind weights that start at 0.
+    (steps, gradients), (traced_steps, traced_gradients) = backward(objective), backward(traced)
+    if steps != traced_steps or differ_in_gradients(gradients, traced_gradients):
         raise Untraceable("its backward pass does something that a trace does not record")
+
+
+def _backward_steps(loss: Tensor, *, only_custom: bool) -> Counter[str]:
+    """Counts autograd's nodes by kind. An export has others for the same built-in operations."""
+    seen: set[Any] = set()
+    waiting: list[Any] = [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [source for source, _ in node.next_functions]
+    return Counter(type(node).__name__ for node in seen if not only_custom or _is_custom(node))
+
+
+def _is_custom(node: Any) -> bool:
+    function = getattr(node, "_forward_cls", None)
+    return function is not None and not function.__module__.startswith("deeppool.")
+
+
+class _Hooks(TorchFunctionMode):
+    """Counts the hooks that a forward pass puts on gradients."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += func is Tensor.register_hook
+        return func(*args, **kwargs or {})
+
+
+def differ_in_gradients(expected: list[Tensor], actual: list[Tensor]) -> bool:
+    # A GPU adds in another order each time, which shows in TF32 and in half precision.
+    return differ(expected, actual, 0.1)
 
 
 def differ(expected: list[Tensor], actual: list[Tensor], tolerance: float) -> bool:

@@ -12,6 +12,7 @@ from deeppool.execution.objective import Objective
 
 BATCH = "batch"
 LOSS = "loss"
+TERMS = "the loss's terms"
 # In a node's `meta`: it reads no sample, so each run of layers that needs it works it out anew.
 RECOMPUTED = "recomputed"
 

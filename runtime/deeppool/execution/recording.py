@@ -41,7 +41,7 @@ def without_side_effects(module: nn.Module) -> Iterator[None]:
     """Refuses a forward pass that has any, and leaves the module as it was even if it fails."""
     before = host_state()
     try:
-        with buffers_kept(module), _attributes_kept(module) as changed:
+        with buffers_kept(module), attributes_kept(module) as changed:
             yield
     except Exception as error:
         # Tracing runs the user's code on stand-ins for tensors, so anything may be raised.
@@ -53,7 +53,7 @@ def without_side_effects(module: nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _attributes_kept(model: nn.Module) -> Iterator[list[str]]:
+def attributes_kept(model: nn.Module) -> Iterator[list[str]]:
     """Restores changed attributes afterwards, and adds their names to the list that it yields."""
     holders: list[tuple[str, Any]] = []
     for module in model.modules():

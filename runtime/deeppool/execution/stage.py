@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from deeppool.execution import fidelity
 from deeppool.execution.gradients import Bucket
-from deeppool.execution.graph import LayerGraph
+from deeppool.execution.graph import LOSS, TERMS, LayerGraph, Segment
 from deeppool.execution.objective import Autocast, buffers_kept
 from deeppool.execution.passes import Eager, Graphed, Inputs, copy_of, tensors_of
 from deeppool.execution.recording import Untraceable, first_line
 from deeppool.execution.shard import Shard
+from deeppool.execution.terms import WithTerms
 
 # The eager steps whose data the graphs are tried on.
 TRIAL_STEPS = 3
+_FORWARD_TOLERANCE = 0.001
 
 
 class Stage:
@@ -25,6 +28,10 @@ class Stage:
         self, graph: LayerGraph, layers: range, width: int, group: Any, shard: Shard, cast: Autocast
     ) -> None:
         self.width, self.segment = width, graph.segment(layers.start, layers.stop)
+        self._counter, self._is_first_count = None, True
+        if LOSS in self.segment.outputs and width > 1:
+            self._counter = WithTerms(self.segment.module)
+            self.segment = Segment(self._counter, self.segment.inputs, [LOSS, TERMS])
         ends = dict.fromkeys(graph.layers[each].name for each in (layers[0], layers[-1]))
         self.name = " .. ".join(ends)
         self.buckets: list[Bucket] = []
@@ -47,6 +54,15 @@ class Stage:
             self.passes, self.why_eager = self._eager, reason
         return self.passes.forward(inputs)
 
+    def share_of_loss(self, terms: Tensor) -> Tensor:
+        """Returns this rank's part of the batch's terms. All the stage's ranks must call it."""
+        totals = terms.clone()
+        dist.all_reduce(totals, group=self._group)
+        if self._is_first_count and self._counter is not None:
+            # A loss with one term for each sample need not make the ranks wait for each other.
+            self._counter.needed, self._is_first_count = bool(totals[1]), False
+        return terms[0] / totals[0].clamp(min=torch.finfo(totals.dtype).tiny)
+
     def try_graphs(self) -> None:
         """Between steps, moves on to graphs if they have done on all the trials as eager passes do.
 
@@ -62,6 +78,8 @@ class Stage:
         self._eager.backward([])
         self._graph.objective.zero_grad()
         self._shard.step = step
+        # The eager passes' memory is free for background work.
+        torch.cuda.empty_cache()
 
     def _verified_graphs(self, trials: list[tuple[int, Inputs]]) -> Graphed:
         self.enter()
@@ -70,14 +88,14 @@ class Stage:
             if reason := graphed.why_unfit(inputs):
                 raise Untraceable(reason)
             plain, replayed = self._try(self._eager, inputs), self._try(graphed, inputs)
-            if any(
-                fidelity.differ(*pair, self._tolerance(inputs)) for pair in zip(plain, replayed)
+            if fidelity.differ_in_gradients(plain.pop(), replayed.pop()) or any(
+                fidelity.differ(*pair, _FORWARD_TOLERANCE) for pair in zip(plain, replayed)
             ):
                 raise Untraceable("its graphs gave other results than its eager passes")
         return graphed
 
     def _try(self, passes: Eager | Graphed, inputs: Inputs) -> list[list[Tensor]]:
-        """Returns the outputs, the buffers and the gradients after both passes."""
+        """Returns a list for each output and each buffer, and last one of all the gradients."""
         inputs, module = copy_of(inputs), self.segment.module
         device = next(tensors_of(inputs)).device
         generator = torch.Generator(device).manual_seed(self._shard.step)
@@ -91,13 +109,6 @@ class Stage:
         gradients = [torch.zeros((), device=device) if x.grad is None else x.grad for x in leaves]
         module.zero_grad()
         return [*([each] for each in [*outputs, *buffers]), gradients]
-
-    def _tolerance(self, inputs: Inputs) -> float:
-        """A GPU adds in another order each time, which shows in half precision."""
-        with self._cast():
-            probe = torch.ones(1, 1, device=next(tensors_of(inputs)).device)
-            halved = any(each.element_size() == 2 for each in [probe @ probe, *self._eager.weights])
-        return 0.05 if halved else 0.001
 
 
 def _any_gradient(output: Tensor, generator: torch.Generator) -> Tensor | None:

@@ -68,7 +68,7 @@ def _layers(
         fidelity.require_same_result(objective, traced, resized(example, 2), shard)
         # Export takes it for granted that there are several samples, and batch norm needs them.
         few = resized(example, 1 if by_block else 2)
-        fidelity.require_same_gradients(objective, traced, few, shard)
+        fidelity.require_same_gradients(objective, traced, few, shard, exported=by_block)
         with buffers_kept(objective):
             fidelity.require_loss_without_weights(objective, resized(example, 2))
             versions = [buffer._version for buffer in objective.buffers()]

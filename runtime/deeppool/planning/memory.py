@@ -38,5 +38,5 @@ def peak(layers: Sequence[Layer], widths: Sequence[int], global_batch: int) -> i
     return resident + max(passes, sum(layer.parameter_bytes for layer in layers))
 
 
-def in_gib(size: float) -> str:
-    return f"{size / 2**30:.3g} GiB"
+def as_text(size: float) -> str:
+    return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"

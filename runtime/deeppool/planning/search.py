@@ -59,8 +59,8 @@ def best_plan(
             key=lambda mix: mix.step_ms,
         )
     raise BadInput(
-        f"No plan fits: the leanest needs about {memory.in_gib(lean.memory_bytes)} on a device, "
-        f"which has {memory.in_gib(capacity)}. Use a smaller global batch, or more devices."
+        f"No plan fits: the leanest needs about {memory.as_text(lean.memory_bytes)} on a device, "
+        f"which has {memory.as_text(capacity)}. Use a smaller global batch, or more devices."
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from deeppool.planning.memory import in_gib
+from deeppool.planning.memory import as_text
 from deeppool.planning.plan import Plan, PlannedLayer
 from deeppool.planning.samples import local_batch
 
@@ -26,7 +26,7 @@ def tabulate(plan: Plan, *, brief: bool = False) -> str:
 
 
 def summary(plan: Plan) -> str:
-    memory = f", {in_gib(plan.memory_bytes)} on rank 0" if plan.memory_bytes else ""
+    memory = f", {as_text(plan.memory_bytes)} on rank 0" if plan.memory_bytes else ""
     return (
         f"Predicted: {plan.step_ms:.2f} ms per step, {plan.gpu_ms:.2f} GPU-ms, "
         f"{plan.idle_share:.0%} idle{memory}."

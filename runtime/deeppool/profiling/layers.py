@@ -65,7 +65,8 @@ class LayerTimer:
     def passes_us(self, rows: int) -> list[float] | None:
         """Times forward and backward at a local batch size, or returns None if out of memory."""
         shard = self._workload.shard
-        shard.enter(1 if rows == shard.global_batch > 1 else 2)
+        # Batch norm can take a single sample only as part of a wider layer.
+        shard.enter(max(math.ceil(shard.global_batch / rows), 1 if rows > 1 else 2))
         try:
             with buffers_kept(self._workload.objective):
                 times = self._time_passes(rows)

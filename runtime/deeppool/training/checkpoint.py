@@ -45,10 +45,7 @@ def save(path: Path, recipe: Recipe, position: Position) -> None:
 
 def save_weights(path: Path, model: torch.nn.Module) -> None:
     """Writes a state_dict that the plain model can load, on any device."""
-    weights = model.state_dict()
-    for name, value in weights.items():
-        weights[name] = value.cpu() if isinstance(value, torch.Tensor) else value
-    _write(path, weights)
+    _write(path, _portable(model.state_dict()))
 
 
 def restore(path: Path, recipe: Recipe) -> Position | None:
@@ -77,8 +74,12 @@ def restore(path: Path, recipe: Recipe) -> Position | None:
 
 def load_weights(path: str | os.PathLike[str]) -> OrderedDict[str, torch.Tensor]:
     """Returns the model's state_dict from a checkpoint."""
-    weights: OrderedDict[str, torch.Tensor] = _read(Path(path).expanduser())["model"]
+    weights: OrderedDict[str, torch.Tensor] = _portable(_read(Path(path).expanduser())["model"])
     return weights
+
+
+def steps_in(path: Path) -> int:
+    return int(_read(layout.refreshed(path))["position"]["step"])
 
 
 def require_readable(path: Path) -> None:
@@ -89,6 +90,14 @@ def require_readable(path: Path) -> None:
             f"The job could never resume from {path}: the state of its model or optimizer holds "
             "objects that do not load safely. Keep only tensors and plain numbers in it."
         ) from None
+
+
+def _portable(weights: Any) -> Any:
+    """Moves a state_dict to the CPU, with channels first again."""
+    for name, value in weights.items():
+        if isinstance(value, torch.Tensor):
+            weights[name] = value.cpu().contiguous() if value.dim() == 4 else value.cpu()
+    return weights
 
 
 def _without_numpy(value: Any) -> Any:

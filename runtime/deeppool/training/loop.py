@@ -39,10 +39,10 @@ class Loop:
         with contextlib.closing(self._background):
             timed_steps, seconds = self._train(after_step)
             samples = self._background.samples()
-            self._validate_if(True)
             if self._request.save is not None and self._world.rank == 0:
                 save_weights(Path(self._request.save), self._trainer.workload.recipe.model)
             background = self._background.finish()
+        self._validate_if(True)
         return Result(
             job=self._job,
             step_ms=1000 * seconds / timed_steps if timed_steps else 0.0,
@@ -56,16 +56,17 @@ class Loop:
     def _train(self, after_step: Callable[[], None]) -> tuple[int, float]:
         """Returns the number of steps after the warm-up, and their seconds."""
         done, steps = self._trainer.position.step, self._job.steps
-        warm, report_every = done + self._trainer.warm_up_steps, min(max(steps // 8, 1), 50)
+        report_every = min(max(steps // 8, 1), 50)
         validate_every = self._request.validate_every or steps
         untimed, began = done, self._reported_at
         for step in range(done + 1, steps + 1):
             self._losses.append(self._trainer.step())
             self._background.after_step()
             after_step()
-            if step in (done + 1, warm, steps) or step % report_every == 0:
+            has_warmed = untimed == done and self._trainer.is_warm
+            if has_warmed or step in (done + 1, steps) or step % report_every == 0:
                 self._report_progress()
-            if step == warm < steps:
+            if has_warmed and step < steps:
                 # Only now, so that it gets the memory that the job has left.
                 self._background.start(self._trainer.executor)
                 self._reported_at = self._clock.read()

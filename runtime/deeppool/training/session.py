@@ -64,7 +64,7 @@ def prepare(
         devices=world.size,
         global_batch=batch,
         steps=request.steps_for(batch, length_of(recipe.data), cuda=cuda),
-        tokens_per_sample=recipe.tokens_per_sample,
+        tokens_per_sample=float(recipe.tokens_per_sample or 0) or None,
     )
     report(m.Prepared(job, workload.precision))
     for notice in workload.notices:

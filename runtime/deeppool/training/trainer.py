@@ -32,8 +32,8 @@ class Trainer:
     ) -> None:
         self.workload, self.position, self._report = workload, position, report
         self.executor = Executor(graph, widths, workload.shard, workload.world, workload.autocast)
-        # These steps choose kernels, take memory and make graphs.
-        self.warm_up_steps = TRIAL_STEPS if workload.graphs else 1
+        self._steps_to_warm = TRIAL_STEPS + 1 if workload.graphs else 1
+        self._has_updated = False
         for stage in self.executor.stages if workload.graphs else []:
             stage.trials = []
         self._optimizer = workload.recipe.optimizer
@@ -43,6 +43,11 @@ class Trainer:
         self._precise = torch.promote_types(self._parameters[0].dtype, torch.float32)
         self._batches = training_batches(workload, widths[0], position.samples)
         self._scheduler: torch.optim.lr_scheduler.LRScheduler | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        """Tells whether it has chosen its kernels, made its graphs and taken all its memory."""
+        return self._has_updated and self._steps_to_warm <= 0
 
     def follow_schedule(self, steps: int) -> None:
         """Replays the schedule up to now, so that a checkpoint need not hold one."""
@@ -62,6 +67,8 @@ class Trainer:
         loss = self.executor.run(next(self._batches), scale)
         if self._condition_gradients(scale):
             self._optimizer.step()
+            self._has_updated = True
+        self._steps_to_warm -= 1
         for parameter in self._parameters:
             parameter.grad = None
         if self._scheduler is not None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from deeppool.errors import BadInput
+from deeppool.execution.objective import evaluating
+from deeppool.execution.terms import Terms
 from deeppool.job import Validation
 from deeppool.training.feed import validation_batches
 from deeppool.training.trainer import Trainer
@@ -16,27 +17,24 @@ from deeppool.training.trainer import Trainer
 def validate(trainer: Trainer) -> Validation:
     workload = trainer.workload
     objective, correct = workload.objective, workload.recipe.correct or _top_one
-    modes = {module: module.training for module in objective.modules()}
-    objective.eval()
-    loss = right = 0.0
-    samples = judged = 0
-    with trainer.executor.whole_model(), torch.no_grad(), workload.autocast():
+    loss = terms = right = 0.0
+    judged = 0
+    with trainer.executor.whole_model(), evaluating(objective), workload.autocast():
         for batch in validation_batches(workload):
-            output, target = objective.predict(batch)
-            loss += float(objective.loss(output, target)) * len(batch[0])
-            samples += len(batch[0])
+            with Terms() as watched:
+                output, target = objective.predict(batch)
+                mean = objective.loss(output, target)
+            if count := float(watched.of(mean, len(batch[0]))[0]):
+                loss, terms = loss + float(mean) * count, terms + count
             if (verdicts := correct(output, target)) is not None:
                 right += float(verdicts.sum())
                 judged += verdicts.numel()
-    # One by one, since a recipe may keep some parts frozen in eval mode.
-    for module, training in modes.items():
-        module.training = training
 
-    loss, all_samples, right, all_judged = workload.world.total([loss, samples, right, judged])
-    if not all_samples:
-        raise BadInput("The recipe's validation data is empty.")
+    loss, terms, right, all_judged = workload.world.total([loss, terms, right, judged])
+    if not terms:
+        raise BadInput("The recipe's validation data is empty, or all its labels are ignored.")
     accuracy = right / all_judged if all_judged else None
-    return Validation(trainer.position.step, loss / all_samples, accuracy)
+    return Validation(trainer.position.step, loss / terms, accuracy)
 
 
 def _top_one(output: Any, target: Any) -> Tensor | None:

@@ -81,7 +81,10 @@ class Workload:
 
     def _take_fast_path(self) -> None:
         fuse(self.recipe.optimizer)
-        if obstacle := use_channels_last(self.objective, self.example, self.autocast, self.shard):
+        # Another optimizer may `view` the weights, which only its first step would show.
+        if type(self.recipe.optimizer).__module__.startswith("torch.optim.") and (
+            obstacle := use_channels_last(self.objective, self.example, self.autocast, self.shard)
+        ):
             self.notices.append(f"{self.name} does not run channels-last ({obstacle}).")
         if obstacle := cuda_graphs.why_unavailable(self.world.device):
             self.graphs = False
