@@ -10,7 +10,7 @@ import torch
 from benchmarks.deeppool.contenders import example
 from benchmarks.gpu import plain
 from benchmarks.targets import Targets
-from deeppool.execution.stage import TRIAL_STEPS
+from deeppool.execution.trial import TRIAL_STEPS
 from deeppool.execution.world import World
 from deeppool.job import JobRequest
 from deeppool.planning import best_plan

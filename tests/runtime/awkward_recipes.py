@@ -60,6 +60,20 @@ def peeking():
     return sgd(Doing(lambda _, x: x / torch.from_numpy(x.detach().numpy().std(0))))
 
 
+def annealing():
+    """Its schedule also sets a number that the forward pass uses."""
+    now = {}
+
+    def factor(step):
+        now["gain"] = 1 + step / 10
+        return 1
+
+    return sgd(
+        Doing(lambda _, x: x * now.get("gain", 1)),
+        schedule=lambda optimizer, _: torch.optim.lr_scheduler.LambdaLR(optimizer, factor),
+    )
+
+
 def lengthening(after):
     recipe, batches = sgd(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, 4, 1))), []
 

@@ -12,7 +12,6 @@ from torch.utils.data import TensorDataset, default_collate
 from deeppool import layout
 from deeppool.execution import dropout, linear
 from deeppool.execution.graph import LayerGraph
-from deeppool.execution.passes import Graphed
 from deeppool.execution.shard import Shard, mix
 from deeppool.job import JobRequest
 from deeppool.training.checkpoint import Position
@@ -79,6 +78,7 @@ def train(world, recipe, batch, plan=None, arguments=None, loss_scale=1.0, steps
         widths = [draw.randint(1, world.size) for _ in graph.layers]
     said = []
     trainer = Trainer(workload, graph, widths, Position(batch, loss_scale=loss_scale), said.append)
+    trainer.follow_schedule(steps)
     losses = world.total([float(trainer.step()) for _ in range(steps)])
     weights = {name: each.cpu() for name, each in workload.recipe.model.state_dict().items()}
     return {
@@ -87,7 +87,9 @@ def train(world, recipe, batch, plan=None, arguments=None, loss_scale=1.0, steps
         "widths": widths,
         "loss_scale": trainer.position.loss_scale,
         "said": [*workload.notices, *(each.text for each in said)],
-        "graphed": [isinstance(each.passes, Graphed) for each in trainer.executor.stages],
+        "graphed": [
+            getattr(each.passes, "graphed", None) is not None for each in trainer.executor.stages
+        ],
     }
 
 

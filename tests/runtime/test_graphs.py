@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from deeppool.execution import cuda_graphs
-from deeppool.execution.stage import TRIAL_STEPS
+from deeppool.execution.trial import TRIAL_STEPS
 from tests.runtime import cases
 from tests.runtime.fake_graphs import with_graphs
 from tests.runtime.ranks import on_ranks
@@ -47,6 +47,7 @@ def test_each_fallback_says_why_and_changes_no_result():
         ("warming", {}, "changes self.calls"),
         ("gambling", {}, "draws random numbers"),
         ("peeking", {}, "gave other results"),
+        ("annealing", {}, "gave other results"),
         ("lengthening", {"after": 1}, "another shape"),
         ("lengthening", {"after": TRIAL_STEPS + 1}, "another shape"),
         ("replacing", {}, "a weight was replaced"),

@@ -24,7 +24,7 @@ MODELS = ["encoder", "sequence_first", "translator", "gpt2", "bert", "vit"]
 @pytest.mark.parametrize(
     ("size", "names", "plans"),
     [
-        (2, ["translator", "gpt2"], 1),
+        (2, ["gpt2"], 1),
         *(pytest.param(size, MODELS, 3, marks=pytest.mark.slow) for size in (2, 3)),
     ],
 )

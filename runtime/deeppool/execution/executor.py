@@ -121,7 +121,7 @@ class Executor:
         for name, move, rows in zip(names, moves, self._exchange(moves)):
             inputs[name] = None if rows is None else rows.requires_grad_(move.value.requires_grad)
         if self._enter(stage):
-            outputs = stage.forward([inputs[name] for name in stage.segment.inputs])
+            outputs = stage.passes.forward([inputs[name] for name in stage.segment.inputs])
             values.update(zip(stage.segment.outputs, outputs))
         return {name: inputs[name] for name in names if self._graph.values[name].requires_grad}
 

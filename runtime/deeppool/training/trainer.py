@@ -13,7 +13,7 @@ from deeppool import messages as m
 from deeppool.errors import DeepPoolError
 from deeppool.execution.executor import Executor
 from deeppool.execution.graph import LayerGraph
-from deeppool.execution.stage import TRIAL_STEPS
+from deeppool.execution.trial import TRIAL_STEPS
 from deeppool.training.checkpoint import Position
 from deeppool.training.feed import training_batches
 from deeppool.training.workload import Workload
@@ -35,7 +35,7 @@ class Trainer:
         self._steps_to_warm = TRIAL_STEPS + 1 if workload.graphs else 1
         self._has_updated = False
         for stage in self.executor.stages if workload.graphs else []:
-            stage.trials = []
+            stage.use_graphs()
         self._optimizer = workload.recipe.optimizer
         for parameter in [each for each in self._optimizer.state if not self.executor.holds(each)]:
             del self._optimizer.state[parameter]
@@ -75,8 +75,9 @@ class Trainer:
             self._scheduler.step()
         position.step += 1
         position.samples += shard.global_batch
-        if self.workload.graphs:
-            self._tend_graphs()
+        for stage in self.executor.stages:
+            if reason := stage.review_graphs():
+                self._report(m.Trouble(f"Running {stage.name} eagerly: {reason}."))
         return loss
 
     def require_finite(self, loss: float) -> float:
@@ -87,13 +88,6 @@ class Trainer:
     def diverged(self, sign: str) -> DeepPoolError:
         step = self.position.step
         return DeepPoolError(f"Training diverged: {sign} by step {step}. Lower the learning rate.")
-
-    def _tend_graphs(self) -> None:
-        for stage in self.executor.stages:
-            stage.try_graphs()
-            if stage.why_eager is not None:
-                self._report(m.Trouble(f"Running {stage.name} eagerly: {stage.why_eager}."))
-                stage.why_eager = None
 
     def _condition_gradients(self, scale: float) -> bool:
         """Unscales and clips the gradients. It returns False if fp16 overflowed."""
