@@ -13,7 +13,8 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 # Through the environment, a file's name stays text whatever it holds.
 export PROVISION_SPEC = $(CONFIG)
 
-.PHONY: help demo cluster-up vgg cluster-down test test-fast test-kernel test-cloud bench lint docs local-cloud
+.PHONY: help demo cluster-up vgg cluster-down test test-fast test-kernel test-cloud bench docs local-cloud
+.PHONY: lint lint-python lint-playbooks
 
 help:
 	@echo "make demo            build a cluster on this computer, train VGG on it, remove it"
@@ -40,15 +41,16 @@ cluster-down: .venv/installed
 # more workers than cores pay.
 WORKERS ?= 3
 PYTEST = $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
+# Many tests start Python anew, which must be allowed to keep its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 test: .venv/dev-installed
 	-@$(PYTHON) $(LOCAL_CLOUD) --install
 	$(if $(ARGS),,$(BIN)/pytest -m alone tests/clouds/local)
 	$(PYTEST) $(ARGS)
 
-# Every test that needs no nodes, and so no root. Many start Python anew, which must be allowed to
-# keep its bytecode.
+# Every test that needs no nodes, and so no root.
 test-fast: .venv/dev-installed
-	PYTHONDONTWRITEBYTECODE= $(PYTEST) -m 'not (nodes or slow or kernel or matrix or alone)' $(ARGS)
+	$(PYTEST) -m 'not (nodes or slow or kernel or matrix or alone)' $(ARGS)
 
 # NFS, disks, reboots and cgroup v2 on Debian's own kernel, in QEMU. It needs root, and is too slow
 # for CI. KERNEL_TESTS=jobs runs only the quicker part, on one guest.
@@ -76,11 +78,15 @@ bench: $(if $(filter up transfer run buckets,$(BENCH)),local-cloud) .venv/dev-in
 	@for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || failed=1; done; exit $${failed:-0}
 endif
 
-lint: .venv/dev-installed
+lint: lint-python lint-playbooks
+
+lint-python: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	PYTHONPATH=runtime $(BIN)/lint-imports
+
+lint-playbooks: .venv/dev-installed
 	PATH="$$PWD/$(BIN):$$PATH" ANSIBLE_LIBRARY=playbooks/library ansible-lint --offline
 
 docs: .venv/installed

@@ -118,6 +118,7 @@ def test_a_second_up_changes_nothing_and_does_not_wait_for_a_job(user):
     user.on("frontend", f"scancel {job}")
 
 
+@pytest.mark.slow
 def test_doctor_names_each_planted_fault_and_setup_mends_them(user):
     def findings():
         found = user.json("doctor", status=1)["findings"]

@@ -34,6 +34,7 @@ def test_the_accounting_daemon_starts_at_the_first_try(lab):
     assert "Started" in log and "Failed with result" not in log
 
 
+@pytest.mark.slow
 def test_setup_waits_for_a_slurmd_that_fails_once_and_is_restarted(lab, stop_slurmd):
     stop_slurmd("test -e /run/tried || ! touch /run/tried")
     lab.provision("setup")
