@@ -18,10 +18,10 @@ provision_note() {
         > "$provision_endings/$job.$SLURM_JOB_ID"
 } 2> /dev/null
 provision_note UNKNOWN 0
-(trap - INT QUIT; provision_run "$@") <&0 &
 for signal in HUP INT QUIT TERM USR1 USR2 ALRM URG XCPU; do
-    trap "provision_signals+=\ $signal; kill -$signal $! 2> /dev/null" $signal
+    trap "provision_signals+=\ $signal; kill -$signal \$! 2> /dev/null" $signal
 done
+(trap - INT QUIT; provision_run "$@") <&0 &
 until seen=$provision_signals; wait $!; status=$?; [ "$seen" = "$provision_signals" ]; do :; done
 case "$status $provision_signals" in
 *TERM*) ;;

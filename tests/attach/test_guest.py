@@ -180,7 +180,7 @@ def test_without_accounts_a_launcher_notes_the_end_and_passes_signals_on(
     tmp_path, sent, status, state
 ):
     script = "trap 'exit 5' USR1; trap 'exit 6' INT; trap 'exit 0' TERM; echo; "
-    script += "while ! read -t 0.05; do :; done"
+    script += "while read -t 0.05; (($? > 128)); do :; done"
     launcher = endings.watching('exec bash -c "$@"', f"{tmp_path}/it's")
     ids = {"SLURM_JOB_ID": "9", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "0"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
