@@ -28,8 +28,7 @@ class Executor:
         self._graph, self._widths, self._shard, self._world = graph, widths, shard, world
         self.stages = []
         for width, run in itertools.groupby(range(len(widths)), widths.__getitem__):
-            first, *rest = run
-            layers = range(first, first + len(rest) + 1)
+            layers = list(run)
             self.stages.append(Stage(graph, layers, width, world.group(width), shard, cast))
         self.has_gaps = world.rank >= min(widths)
         # It is told True when this rank starts to wait for layers that it skips, and False after.
@@ -55,9 +54,10 @@ class Executor:
         part = torch.zeros((), device=self._world.device)
         if LOSS in values:
             loss = values[LOSS].detach()
-            share = torch.full_like(loss, self._shard.rows / self._shard.global_batch)
             if TERMS in values:
                 share = self.stages[-1].share_of_loss(values[TERMS]).to(loss.dtype)
+            else:
+                share = torch.full_like(loss, self._shard.rows / self._shard.global_batch)
             gradients[LOSS] = share * scale
             # The mean of no terms is not a number.
             part += torch.where(share > 0, share * loss, 0)

@@ -92,9 +92,7 @@ class Graphed:
         self._given = inputs
         for static, given in zip(tensors_of(self._inputs), tensors_of(inputs)):
             static.detach().copy_(given.detach())
-        for mask in self._masks.values():
-            mask.draw(self._shard)
-        self._forward()
+        self._draw_and_forward()
         return self._outputs
 
     def backward(self, gradients: Gradients) -> None:
@@ -110,10 +108,13 @@ class Graphed:
 
     def replay(self) -> None:
         """Runs both passes on what was given last, as in the middle of a longer graph."""
+        self._draw_and_forward()
+        self._backward()
+
+    def _draw_and_forward(self) -> None:
         for mask in self._masks.values():
             mask.draw(self._shard)
         self._forward()
-        self._backward()
 
     def _capture(self, example: Inputs) -> list[cuda_graphs.Replay]:
         start = torch.get_rng_state()

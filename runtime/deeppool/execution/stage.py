@@ -19,9 +19,15 @@ from deeppool.execution.trial import OnTrial
 
 class Stage:
     def __init__(
-        self, graph: LayerGraph, layers: range, width: int, group: Any, shard: Shard, cast: Autocast
+        self,
+        graph: LayerGraph,
+        layers: list[int],
+        width: int,
+        group: Any,
+        shard: Shard,
+        cast: Autocast,
     ) -> None:
-        self.width, self.segment = width, graph.segment(layers.start, layers.stop)
+        self.width, self.segment = width, graph.segment(layers[0], layers[-1] + 1)
         self._counter, self._is_first_count = None, True
         if LOSS in self.segment.outputs and width > 1:
             self._counter = WithTerms(self.segment.module)
@@ -29,7 +35,7 @@ class Stage:
         ends = dict.fromkeys(graph.layers[each].name for each in (layers[0], layers[-1]))
         self.name = " .. ".join(ends)
         self.buckets: list[Bucket] = []
-        self._graph, self._first, self._group = graph, layers.start, group
+        self._graph, self._first, self._group = graph, layers[0], group
         self._shard = shard
         self._eager = Eager(self.segment.module, cast)
         self.passes: Eager | OnTrial = self._eager
